@@ -1,0 +1,50 @@
+# Each target sets up the virtual environment it needs. For example:
+#   make test PYTHON=python3.13 VENV=.venv-3.13 ARGS="-k retry"
+PYTHON ?= python3
+VENV ?= .venv
+DEMO_VENV ?= $(VENV)-demo
+WORKERS ?= 4
+
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
+
+.PHONY: demo test test-pooled test-slow lint bench
+
+demo: $(DEMO_VENV)/.installed
+	$(DEMO_VENV)/bin/sidework demo $(ARGS)
+
+test: $(VENV)/.installed-test
+	$(PYTEST) $(ARGS)
+
+# The same tests, with PgBouncer in transaction mode in front of PostgreSQL.
+test-pooled: $(VENV)/.installed-test
+	$(PYTEST) --through-pgbouncer $(ARGS)
+
+# Outages and waits at full length, which `make test` scales down.
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow $(ARGS)
+
+# mypy needs the test group too: it holds the libraries that the integrations import.
+lint: $(VENV)/.installed-lint $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# pip learned --group in 25.1.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable . --group $*
+	touch $@
+
+# The demo has an environment of its own, so that it runs on the base install alone.
+$(DEMO_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/python -m pip install --quiet --editable .
+	touch $@

@@ -1,0 +1,172 @@
+"""Fixtures for every test.
+
+A test that uses `url`, `jobs` or `make_app` runs once on each database, unless it is marked
+`only("sqlite")` or `only("postgres")`. The fixtures' docstrings say the rest.
+"""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from support.apps import QUICK_RESCUE, App
+from support.postgres import PgBouncer, Postgres, fresh_database
+from support.processes import Process
+from support.proxy import Proxy
+
+OWN_SERVER = "SIDEWORK_TEST_POSTGRES_URL"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--through-pgbouncer",
+        action="store_true",
+        help="reach PostgreSQL through PgBouncer in transaction mode, and leave SQLite out",
+    )
+
+
+def pytest_configure(config):
+    # A developer's own SIDEWORK_URL or SIDEWORK_SMTP must never receive a test's jobs.
+    for name in list(os.environ):
+        if name.startswith("SIDEWORK_") and name != OWN_SERVER:
+            del os.environ[name]
+
+
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only")
+        both = ["postgres"] if metafunc.config.option.through_pgbouncer else ["sqlite", "postgres"]
+        metafunc.parametrize("database", only.args if only else both)
+
+
+@pytest.fixture
+def url(database, request):
+    """An empty database. `database` is its kind: "sqlite" or "postgres"."""
+    return request.getfixturevalue(f"{database}_url")
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'jobs.db'}"
+
+
+@pytest.fixture
+def postgres_url(direct_postgres_url, pooled, request):
+    if pooled:
+        return request.getfixturevalue("pgbouncer").url_for(direct_postgres_url)
+    return direct_postgres_url
+
+
+@pytest.fixture
+def direct_postgres_url(postgres_server_url):
+    """The database of `postgres_url`, never through a pooler."""
+    with fresh_database(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def pooled(request):
+    """Whether `postgres_url` leads through PgBouncer."""
+    marked = request.node.get_closest_marker
+    return bool(marked("pooled") or request.config.option.through_pgbouncer) and not marked("unpooled")
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    """The server that this process's tests share. One given from outside must allow CREATE DATABASE."""
+    if url := os.environ.get(OWN_SERVER):
+        yield url
+    else:
+        with Postgres() as server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server_url):
+    with PgBouncer(postgres_server_url) as pooler:
+        yield pooler
+
+
+@pytest.fixture
+def private_postgres():
+    """A server for this test alone: `.url`, `.stop()`, `.crash()`, `.start()`."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(postgres_url):
+    """An unreliable route to `postgres_url`: `.url`, `.cut()`, `.swallow_reply(to=...)` and more."""
+    with Proxy(postgres_url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def make_jobs(url):
+    """`make_jobs(**settings)` gives a Sidework on `url`, closed after the test."""
+    from sidework import Sidework
+
+    with ExitStack() as cleanup:
+
+        def make(url=url, **settings):
+            jobs = Sidework(url, **settings)
+            cleanup.callback(jobs.close)
+            return jobs
+
+        yield make
+
+
+@pytest.fixture
+def jobs(make_jobs):
+    """A Sidework on `url` with default settings. Its worker is not started."""
+    return make_jobs()
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """`spawn(*command, cwd=, env=)` starts a Process, killed after the test. A failure shows its output."""
+    processes = []
+
+    def start(*command, cwd=tmp_path, env=None):
+        processes.append(Process(command, tmp_path / f"process-{len(processes)}.log", cwd=cwd, env=env))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        print(f"--- process {process.pid}: {' '.join(process.command)[:200]}\n{process.output[-8000:]}")
+
+
+@pytest.fixture
+def make_app(url, pooled, spawn, tmp_path, monkeypatch):
+    """`make_app(source, **settings)` writes and imports the module `shop`, and returns its App.
+
+    The source can use `jobs`, `ledger`, `os` and `time`. `limits` maps dotted names of Sidework's
+    constants to lower values. All the apps of one test share a ledger.
+
+        app = make_app('''
+            @jobs.task
+            def slow():
+                ledger.write("started")
+                ledger.hold()
+        ''', grace="1s")
+        worker = app.worker("--threads", "1")
+        job = app.slow.enqueue()
+        app.ledger.wait_for("started")
+        app.ledger.release()
+    """
+    apps = []
+
+    def make(source, *, name="shop", url=url, limits=None, **settings):
+        # Behind a pooler, only heartbeats tell that a worker has died.
+        limits = {**(QUICK_RESCUE if pooled else {}), **(limits or {})}
+        for constant, value in limits.items():
+            monkeypatch.setattr(constant, value)
+        folder = tmp_path / f"app-{len(apps)}"
+        app = App(source, folder=folder, name=name, url=url, settings=settings, limits=limits, spawn=spawn)
+        apps.append(app)
+        return app
+
+    yield make
+    for app in apps:
+        app.close()

@@ -1,0 +1,108 @@
+"""Throwaway PostgreSQL and PgBouncer servers on loopback."""
+
+import secrets
+import shutil
+import subprocess
+from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
+
+from support.databases import sql, via
+from support.programs import as_server_user, free_port, is_listening, require, run, server_folder
+from support.waiting import wait_for
+
+
+def require_postgres(program):
+    # Debian keeps the server's programs off PATH.
+    folders = [run("pg_config", "--bindir").strip()] if shutil.which("pg_config") else []
+    return require(program, *folders)
+
+
+class Postgres:
+    """A server that runs for the length of a `with` block. `url` logs in as its superuser."""
+
+    def __init__(self):
+        self._initdb = require_postgres("initdb")
+        self._pg_ctl = require_postgres("pg_ctl")
+        self._password = secrets.token_hex(12)
+        self.port = free_port()
+        self.url = f"postgresql://tester:{self._password}@127.0.0.1:{self.port}/postgres"
+
+    def __enter__(self):
+        self._folder = server_folder()
+        (self._folder / "password").write_text(self._password)
+        self._run(
+            self._initdb,
+            *("--pgdata=data", "--username=tester", "--pwfile=password", "--auth=scram-sha-256"),
+            *("--encoding=UTF8", "--no-locale", "--no-sync"),
+        )
+        with (self._folder / "data/postgresql.conf").open("a") as settings:
+            # Tests crash the server, never the machine, so nothing need reach the disk itself.
+            settings.write(
+                f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n"
+                "fsync = off\nshared_buffers = 32MB\nmax_connections = 200\n"
+            )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self._folder / "data/postmaster.pid").exists():
+            self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        self._run(self._pg_ctl, "start", "--pgdata=data", "--log=log", "--wait")
+
+    def stop(self):
+        self._run(self._pg_ctl, "stop", "--pgdata=data", "--mode=fast", "--wait")
+
+    def crash(self):
+        """Stop without a checkpoint: the next start recovers from the log."""
+        self._run(self._pg_ctl, "stop", "--pgdata=data", "--mode=immediate", "--wait")
+
+    def _run(self, *command):
+        run(*command, cwd=self._folder, **as_server_user())
+
+
+@contextmanager
+def fresh_database(server_url):
+    """A database, not a schema: advisory locks and notifications reach across schemas."""
+    name = f"sidework_test_{secrets.token_hex(6)}"
+    sql(server_url, f"CREATE DATABASE {name}")
+    try:
+        yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+    finally:
+        sql(server_url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class PgBouncer:
+    """A pooler in transaction mode, for the length of a `with` block."""
+
+    def __init__(self, server_url):
+        self._program = require("pgbouncer")
+        self._server = urlsplit(server_url)
+        self.port = free_port()
+
+    def __enter__(self):
+        server = self._server
+        self._folder = server_folder()
+        (self._folder / "users").write_text(f'"{server.username}" "{unquote(server.password or "")}"\n')
+        # Round robin gives a client another server connection each time, as a busy pooler does.
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={server.hostname} port={server.port or 5432}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = {'scram-sha-256' if server.password else 'trust'}\nauth_file = users\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 200\nlogfile = log\n"
+        )
+        self._process = subprocess.Popen(
+            [self._program, "--quiet", "pgbouncer.ini"], cwd=self._folder, **as_server_user()
+        )
+        wait_for(lambda: is_listening(self.port), what="PgBouncer to listen")
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+    def url_for(self, url):
+        return via(url, self.port)
