@@ -1,0 +1,82 @@
+"""The rule for a cron expression, and what it does when the clocks change."""
+
+from datetime import UTC, datetime
+
+from sidework.values.durations import invalid
+from sidework.values.rules.expressions import Expression, read_expression
+from sidework.values.rules.rule import Rule
+from sidework.values.rules.times import When
+from sidework.values.rules.zones import (
+    MICROSECOND,
+    Zone,
+    at_offset,
+    clock_change,
+    offsets,
+    to_instant,
+    to_wall,
+)
+
+# The longest wait between two dates that match is 40 years, for 29 February on a given weekday.
+_SEARCH_YEARS = 50
+
+
+class Cron(Rule):
+    """Due whenever the clocks of `tz` match a cron expression: five fields, or six with seconds first.
+
+    A fixed time that is skipped runs at the end of the gap, and one that is repeated runs the first time.
+    With `*` in the hour or the minute, the rule runs whenever a clock really shows a matching time.
+    """
+
+    _expression: Expression
+
+    def __init__(
+        self, expression: str, *, start: When | None = None, end: When | None = None, tz: Zone = None
+    ) -> None:
+        super().__init__(tz, start, end)
+        self._set(_expression=read_expression(expression))
+        if self.start and self.first(self.start) is None:
+            field, value = ("end", end) if self.end else ("start", start)
+            raise invalid(
+                field, value, f"no time in the window matches {expression!r}, so the rule can never fire"
+            )
+
+    @property
+    def expression(self) -> str:
+        return self._expression.text
+
+    def _next_after(self, moment: datetime) -> datetime | None:
+        wall = to_wall(moment, self._zone)
+        if self._zone is UTC:
+            match = self._expression.match_after(wall)
+            return match and match.replace(tzinfo=UTC)
+        before, after = offsets(wall, self._zone)
+        if before == after:
+            return self._first_pass_after(wall)
+
+        # The moment is in one of the two passes of a repeated hour.
+        change = clock_change(wall, self._zone)
+        if moment < change:
+            due = self._first_pass_after(wall)
+            if due and due < change:
+                return due
+            wall = to_wall(change, self._zone) - MICROSECOND
+        if self._expression.follows_real_time:
+            match = self._expression.match_after(wall)
+            if match and at_offset(match, before) < change:
+                return at_offset(match, after)
+        return self._first_pass_after(to_wall(change - MICROSECOND, self._zone))
+
+    def _first_pass_after(self, wall: datetime) -> datetime | None:
+        last_year = wall.year + _SEARCH_YEARS
+        while (match := self._expression.match_after(wall)) and match.year <= last_year:
+            due = to_instant(match, self._zone)
+            if not self._expression.follows_real_time or (shown := to_wall(due, self._zone)) == match:
+                return due
+            wall = shown - MICROSECOND  # no clock showed that match: go on from the end of the gap
+        return None
+
+    def _fields(self) -> dict[str, str]:
+        return {"cron": self.expression}
+
+    def _english(self) -> str:
+        return self._expression.english()
