@@ -18,6 +18,8 @@ from sidework.values.rules.zones import (
 
 # The longest wait between two dates that match is 40 years, for 29 February on a given weekday.
 _SEARCH_YEARS = 50
+# Any time after the zones' last listed changes of law would do; rules read no clock.
+_UNDER_PRESENT_LAW = datetime(2100, 1, 1, tzinfo=UTC)
 
 
 class Cron(Rule):
@@ -34,6 +36,8 @@ class Cron(Rule):
     ) -> None:
         super().__init__(tz, start, end)
         self._set(_expression=read_expression(expression))
+        if self._expression.follows_real_time and self._next_after(_UNDER_PRESENT_LAW) is None:
+            raise invalid("cron", expression, f"{self.tz} skips all these times, so the rule can never fire")
         if self.start and self.first(self.start) is None:
             field, value = ("end", end) if self.end else ("start", start)
             raise invalid(

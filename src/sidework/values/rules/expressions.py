@@ -133,7 +133,7 @@ def _translate_term(field: _Field, term: str, *, alone: bool) -> str:
         return f"{first}{suffix}"
     last = field.number(right)
     if field is _WEEKDAY and first > last:
-        first, last = first % 7, last or 7
+        first, last = (0, last) if first == 7 else (first, last or 7)
     if first <= last:
         return f"{first}-{last}{suffix}"
     if not slash:

@@ -9,6 +9,8 @@ from sidework.values.rules.zones import MICROSECOND, at_offset, offsets, to_inst
 
 When = datetime | date | str
 
+# A year is kept free at each end of what datetime has, so that no change of zone overflows.
+_YEARS = range(2, 9999)
 _ISO = r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{1,2})(:[0-9]{2}[0-9:.,]*) ?(Z|UTC|[+-][0-9:]+)?)?"
 
 
@@ -38,9 +40,12 @@ class LocalTime(NamedTuple):
 def read_time(value: When, zone: tzinfo, field: str) -> LocalTime:
     """A naive time is read in `zone`, and a date is its first moment."""
     given = _date_or_datetime(value, field)
-    if not 1 < given.year < 9999:
-        raise invalid(field, value, "the year must be from 2 to 9998")
-    return LocalTime.of(given if isinstance(given, datetime) else datetime.combine(given, time()), zone)
+    if given.year in _YEARS:
+        local = LocalTime.of(given if isinstance(given, datetime) else datetime.combine(given, time()), zone)
+        # The stored form is the wall time, which may lie in another year and must load again.
+        if local.wall.year in _YEARS:
+            return local
+    raise invalid(field, value, f"the year must be from {_YEARS[0]} to {_YEARS[-1]}")
 
 
 def read_end(value: When, zone: tzinfo) -> LocalTime | None:
