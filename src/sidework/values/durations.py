@@ -24,17 +24,13 @@ _UNITS = {
     "millisecond": (1e-3, "ms msec msecs millis"),
     "microsecond": (1e-6, "us usec \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s"),
 }
-_SPELLINGS = {
-    word: unit for unit, (_, short) in _UNITS.items() for word in (unit, f"{unit}s", *short.split())
-}
+_SPELLINGS = {word: unit for unit, (_, short) in _UNITS.items() for word in (unit, f"{unit}s", *short.split())}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
 # Patterns stay text until they are used, since compiling them would slow every import.
 _NUMBER = r"(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)"
 _TERM = rf"({_NUMBER}) ?([^\W\d_]+)(?:(?:,? and |, | )(?=.)|,(?=[0-9]))?"
-_ISO = "P(?=.)(?:{0}Y)?(?:{0}M)?(?:{0}W)?(?:{0}D)?(?:T(?=.)(?:{0}H)?(?:{0}M)?(?:{0}S)?)?".format(
-    f"({_NUMBER})"
-)
+_ISO = "P(?=.)(?:{0}Y)?(?:{0}M)?(?:{0}W)?(?:{0}D)?(?:T(?=.)(?:{0}H)?(?:{0}M)?(?:{0}S)?)?".format(f"({_NUMBER})")
 
 
 def to_seconds(value: Duration, field: str) -> float:
@@ -160,9 +156,7 @@ def _terms(text: str, value: str, field: str) -> list[tuple[str, str]]:
             raise invalid(field, value, "expected a duration, such as '90s', '5m', '1h30m' or '2 days'")
         number, word = match.groups()
         if word.lower() not in _SPELLINGS:
-            raise invalid(
-                field, value, f"unknown unit {word!r}; use ms, s, m, h, d or w, or their full names"
-            )
+            raise invalid(field, value, f"unknown unit {word!r}; use ms, s, m, h, d or w, or their full names")
         text = text[match.end() :]
         # A capital M is months in many programs. Only its place in "1H30M" or "5M30S" settles it.
         after_larger = terms and terms[-1][1] in ("day", "hour")

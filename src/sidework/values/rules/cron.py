@@ -31,18 +31,14 @@ class Cron(Rule):
 
     _expression: Expression
 
-    def __init__(
-        self, expression: str, *, start: When | None = None, end: When | None = None, tz: Zone = None
-    ) -> None:
+    def __init__(self, expression: str, *, start: When | None = None, end: When | None = None, tz: Zone = None) -> None:
         super().__init__(tz, start, end)
         self._set(_expression=read_expression(expression))
         if self._expression.follows_real_time and self._next_after(_UNDER_PRESENT_LAW) is None:
             raise invalid("cron", expression, f"{self.tz} skips all these times, so the rule can never fire")
         if self.start and self.first(self.start) is None:
             field, value = ("end", end) if self.end else ("start", start)
-            raise invalid(
-                field, value, f"no time in the window matches {expression!r}, so the rule can never fire"
-            )
+            raise invalid(field, value, f"no time in the window matches {expression!r}, so the rule can never fire")
 
     @property
     def expression(self) -> str:

@@ -42,9 +42,7 @@ class Every(Rule):
         )
         for field, value in (("delay", delay), ("anchor", anchor)):
             if start is not None and value is not None:
-                raise invalid(
-                    field, value, f"start already sets the first run; give start or {field}, not both"
-                )
+                raise invalid(field, value, f"start already sets the first run; give start or {field}, not both")
         if anchor is not None:
             self._fix_grid(read_time(anchor, self._zone, "anchor"))
 

@@ -34,9 +34,7 @@ def rule_from_dict(mapping: Mapping[str, Any]) -> Rule:
     make, options = _KINDS[kind]
     value = fields.pop(kind)
     if unknown := [key for key in fields if key not in options]:
-        raise InvalidValue(
-            f"a rule with {kind!r} does not take {_listed(unknown)}; it takes {', '.join(options)}"
-        )
+        raise InvalidValue(f"a rule with {kind!r} does not take {_listed(unknown)}; it takes {', '.join(options)}")
     return make(value, **fields)
 
 
@@ -52,9 +50,7 @@ def parse_rule(text: str, *, tz: Zone = None, start: When | None = None, end: Wh
     elif re.match(r"(?i)[0-9.-]|PT?[0-9]", line):
         kind = "every"
     else:
-        raise invalid(
-            "rule", text, "expected a rule such as 'every 5m', '30 2 * * *', '@daily' or '2027-06-01 09:00'"
-        )
+        raise invalid("rule", text, "expected a rule such as 'every 5m', '30 2 * * *', '@daily' or '2027-06-01 09:00'")
     return rule_from_dict({kind: line, "tz": tz, "start": start, "end": end})
 
 

@@ -1,0 +1,3 @@
+from sidework.cli import main
+
+main()

@@ -1,0 +1,248 @@
+"""`Sidework`: an application's tasks, schedules, settings and worker."""
+
+import atexit
+import importlib
+import threading
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from sidework import system
+from sidework.tasks.current import CurrentJob
+from sidework.tasks.enqueuer import Enqueuer, Using
+from sidework.tasks.host import EVENTS, Host
+from sidework.tasks.job import Batch, Job
+from sidework.tasks.options import TaskOptions
+from sidework.tasks.queues import Queues
+from sidework.tasks.schedules import ScheduleOptions, Schedules, checked_rule, define
+from sidework.tasks.task import AnyTask, Task
+from sidework.values import ids
+from sidework.values.durations import Duration, to_seconds
+from sidework.values.errors import DatabaseError, InvalidValue, JobNotFound
+from sidework.values.records import Event, State, WorkerInfo
+from sidework.values.rules import Rule
+from sidework.values.text import checked_choice, checked_count, checked_name
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from sidework.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Returned = TypeVar("Returned")
+Listener = TypeVar("Listener", bound=Callable[[Event], object])
+Wrapper = TypeVar("Wrapper", bound=Callable[[CurrentJob], Any])
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(self, function: Task[P, Returned, R], /) -> Task[P, Returned, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R, R]: ...
+
+
+class Sidework(Host):
+    """Making one opens nothing and starts nothing. A setting that is left out comes from SIDEWORK_<NAME>."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        threads: int | None = None,
+        coroutines: int | None = None,
+        embedded: bool | Literal["process"] | None = None,
+        grace: Duration | None = None,
+        keep: Duration | None = None,
+        max_pending: int | None = None,
+        smtp: str | Mapping[str, str] | None = None,
+        mail_from: str | None = None,
+        admins: Collection[str] | str | None = None,
+    ) -> None:
+        super().__init__(
+            url=url,
+            threads=threads,
+            coroutines=coroutines,
+            embedded=embedded,
+            grace=grace,
+            keep=keep,
+            max_pending=max_pending,
+            smtp=smtp,
+            mail_from=mail_from,
+            admins=admins,
+        )
+        self.schedules = Schedules(self)
+        self.queues = Queues(self)
+        self._declarers: dict[str, AnyTask] = {}
+        self.after_fork()
+        system.reset_after_fork(self)
+
+    def __repr__(self) -> str:
+        return f"<Sidework on {self.location}>"
+
+    # Declaring
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
+    ) -> Task[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Make a function a task."""
+        if function is None:
+            return lambda function: self.task(function, **options)
+        if isinstance(function, Task):
+            raise InvalidValue(f"{function.name} is a task already. Put @jobs.schedule above @jobs.task.")
+        task: AnyTask = Task(self, function, options)
+        self.register(task)
+        return task
+
+    def schedule(
+        self, rule: Rule | str, *, name: str | None = None, **options: Unpack[ScheduleOptions]
+    ) -> TaskDecorator:
+        """Run a task, or a function that this makes one, whenever the rule says."""
+        checked = checked_rule(rule)
+
+        def declare(function: Any) -> Any:
+            task = function if isinstance(function, Task) else self.task(function)
+            key = task.name if name is None else checked_name(name, "name")
+            if (other := self._declarers.get(key)) and (other is task or other.origin != task.origin):
+                raise InvalidValue(f"The schedule name {key!r} is taken. Give each schedule its own name=.")
+            self.declarations[key] = define(task, checked, options)
+            self._declarers[key] = task
+            self.revision += 1
+            return task
+
+        return declare
+
+    def discover(self, package: str) -> None:
+        """Import a package's modules, so that their tasks register. Leaves out tests, migrations and __main__."""
+        import pkgutil
+
+        module = importlib.import_module(package)
+        for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
+            if found.name not in (
+                "__main__",
+                "conftest",
+                "tests",
+                "migrations",
+            ) and not found.name.startswith("test_"):
+                self.discover(f"{package}.{found.name}")
+
+    def on(self, kind: str) -> Callable[[Listener], Listener]:
+        """Call a function with an Event each time that this happens."""
+        checked_choice(kind, "The event", EVENTS)
+
+        def listen(listener: Listener) -> Listener:
+            self.listeners.setdefault(kind, []).append(listener)
+            return listener
+
+        return listen
+
+    def around(self, wrapper: Wrapper) -> Wrapper:
+        """Run each attempt inside the context manager that `wrapper(job)` returns, unless that is None."""
+        self.wrappers.append(wrapper)
+        return wrapper
+
+    # Enqueueing and finding
+
+    def named(self, name: str, **options: Unpack[Using]) -> Enqueuer[..., Any]:
+        """Like `task.using`, by name. The task's code need not be in this process."""
+        task = self.tasks.get(checked_name(name, "The task's name"))
+        return Enqueuer(self, task.name if task else name, task, options)
+
+    def enqueue(self, name: str, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        return self.named(name).enqueue(*args, **kwargs)
+
+    async def aenqueue(self, name: str, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        return await self.named(name).aenqueue(*args, **kwargs)
+
+    def job(self, job_id: str) -> Job[Any]:
+        return Job(self, self.store.reads.status(job_id).id)
+
+    async def ajob(self, job_id: str) -> Job[Any]:
+        return Job(self, (await Job(self, job_id).astatus()).id)
+
+    def batch(self, batch_id: str) -> Batch[Any]:
+        """What `enqueue_many` returned, from its id."""
+        if not (parts := ids.split_batch_id(str(batch_id))):
+            raise JobNotFound(f"No batch has the id {batch_id!r:.80}.")
+        return Batch(self, *parts)
+
+    def counts(self) -> dict[str, int]:
+        """The exact number of jobs in each state."""
+        return self.store.reads.counts()
+
+    def find(
+        self,
+        state: State | str | None = None,
+        task: AnyTask | str | None = None,
+        queue: str | None = None,
+        limit: int = 50,
+    ) -> list[Job[Any]]:
+        """Matching jobs, newest first."""
+        known = self.tasks.get(task) if isinstance(task, str) else task
+        names = known.names if known else None if task is None else [str(task)]
+        wanted = None if state is None else State(checked_choice(state, "state", State))
+        found = self.store.search.find(wanted, names, queue, checked_count(limit, "limit", 1, 1_000_000))
+        return [Job(self, status.id) for status in found]
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.store.workers.all()
+
+    def healthy(self) -> bool:
+        """Whether the database answers and some worker's loop is turning."""
+        try:
+            return any(worker.alive and not worker.stalled for worker in self.workers())
+        except DatabaseError:
+            return False
+
+    # Running
+
+    def after_fork(self) -> None:
+        self._worker: Worker | None = None  # its threads stay in the parent
+        self._switching = threading.RLock()
+
+    def start(self, *, queues: Collection[str] | None = None, loop: "AbstractEventLoop | None" = None) -> None:
+        """Run jobs in this process, in background threads, until `stop` or exit. `async def` jobs use `loop`."""
+        from sidework.worker import Worker
+
+        with self._switching:
+            if self._worker is None and not self.in_isolated_child:
+                worker = Worker(self, queues=[queues] if isinstance(queues, str) else queues, loop=loop)
+                worker.start()
+                self._worker = worker
+                atexit.register(self.stop)
+
+    def stop(self, grace: Duration | None = None) -> None:
+        """Stop claiming, give running jobs `grace` to finish, and hand the rest back."""
+        seconds = None if grace is None else to_seconds(grace, "grace")
+        with self._switching:
+            worker, self._worker = self._worker, None
+        if worker:
+            atexit.unregister(self.stop)
+            worker.stop(seconds)
+            worker.wait()
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None
+
+    @contextmanager
+    def running(self) -> Iterator["Sidework"]:
+        self.start()
+        try:
+            yield self
+        finally:
+            self.stop()
+
+    def close(self) -> None:
+        """Stop, and close the connections. Later use opens new ones."""
+        self.stop()
+        if self._store:
+            self._store.driver.close()

@@ -1,0 +1,48 @@
+"""Everything that Sidework keeps, and all its SQL, over an SQLite or a PostgreSQL driver."""
+
+from functools import cached_property
+
+from sidework.store.claims import Claims
+from sidework.store.commands import Commands
+from sidework.store.driver import Driver
+from sidework.store.gates import Gates
+from sidework.store.history import History
+from sidework.store.intake import Intake
+from sidework.store.location import Location
+from sidework.store.reads import Reads
+from sidework.store.schedules import Schedules
+from sidework.store.search import Search
+from sidework.store.waits import Waits
+from sidework.store.workers import Workers
+
+
+def _driver_for(location: Location) -> Driver:
+    if location.engine == "sqlite":
+        from sidework.store.sqlite import SQLiteDriver
+
+        return SQLiteDriver(location)
+    from sidework.store.postgres import PostgresDriver
+
+    return PostgresDriver(location)
+
+
+class Store:
+    """Making one opens nothing."""
+
+    def __init__(self, location: Location) -> None:
+        self.driver = driver = _driver_for(location)
+        self.intake = Intake(driver)
+        self.claims = Claims(driver)
+        self.gates = Gates(driver)
+        self.waits = Waits(driver)
+        self.reads = Reads(driver)
+        self.search = Search(driver)
+        self.commands = Commands(driver)
+        self.schedules = Schedules(driver)
+        self.workers = Workers(driver)
+        self.history = History(driver)
+
+    @cached_property
+    def secret(self) -> str:
+        """The database's own random key, which signs tokens."""
+        return str(self.driver.read("SELECT secret FROM sidework_meta", {})[0][0])

@@ -1,0 +1,154 @@
+"""Enqueueing through the application's own connection, inside its transaction."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING, Any, cast
+
+from sidework.store import schema
+from sidework.store.dialect import PARAMETER, percent_style, translate
+from sidework.store.driver import Driver, Params, Row, Script
+from sidework.store.sqlite import SQLiteDriver
+from sidework.values.errors import InvalidArguments, InvalidValue
+
+if TYPE_CHECKING:
+    from sidework.store.postgres import PostgresDriver
+
+# Runs translated SQL with :name parameters; gives the rows, and how many were changed.
+Execute = Callable[[str, Params], tuple[list[Row], int]]
+# Lets the thread that stores an order wait for a coroutine on the application's event loop.
+Bridge = Callable[[Awaitable[Any]], Any]
+
+_TABLE = re.compile(r"\b(?=sidework_[a-z_]+\b)")
+_SERVER = "SELECT current_database(), CAST(date_part('epoch', pg_postmaster_start_time()) * 1e6 AS bigint)"
+
+
+class Guest:
+    """An executor over a connection that is not ours: it never commits, rolls back or changes a setting."""
+
+    def __init__(self, driver: Driver, engine: str, execute: Execute) -> None:
+        self._driver = driver
+        self._engine = engine
+        self._execute = execute
+
+    def _run(self, sql: str) -> list[Row]:
+        return self._execute(sql, {})[0]
+
+    def is_on_our_database(self) -> bool:
+        driver = self._driver
+        if self._engine != driver.engine:
+            return False
+        if isinstance(driver, SQLiteDriver):
+            path = self._run("PRAGMA database_list")[0][2]
+            return bool(path) and os.path.realpath(path) == driver.path
+        postgres = cast("PostgresDriver", driver)
+        theirs = self._run(_SERVER)
+        if theirs != postgres.server:  # not known yet, restarted since, or another server
+            postgres.server = postgres.read(_SERVER, {})
+        return theirs == postgres.server
+
+    def prepare(self, *, in_transaction: bool) -> None:
+        """Make sure of the tables. Our own connection cannot while the application may hold SQLite's lock."""
+        if isinstance(self._driver, SQLiteDriver) and not self._driver.installed:
+            if in_transaction:
+                schema.install(self._run, self._engine)
+            else:
+                self._driver.read("SELECT 1", {})
+
+    def _statement(self, sql: str, params: Params) -> tuple[list[Row], int]:
+        sql = translate(sql, self._engine)
+        if self._engine == "postgresql":  # the application's search_path may differ from ours
+            prefix = cast("PostgresDriver", self._driver).namespace + "."
+            sql = _TABLE.sub(lambda _: prefix, sql)
+        values = self._driver.with_clock(params)
+        return self._execute(sql, {name: values[name] for name in PARAMETER.findall(sql)})
+
+    def read(self, sql: str, params: Params) -> list[Row]:
+        return self._statement(sql, params)[0]
+
+    def write(self, script: Script, params: Params, *, hints: Collection[str] = ()) -> int:
+        statements = (script,) if isinstance(script, str) else script
+        changed = sum(self._statement(sql, params)[1] for sql in statements)
+        if self._engine == "sqlite":
+            self._driver.announce(hints)  # a worker's claim then waits for the lock, and so for the commit
+        else:
+            self.read(*cast("PostgresDriver", self._driver).notification(hints))  # delivered on commit
+        return changed
+
+
+def _results(cursor: Any) -> tuple[list[Row], int]:
+    return [tuple(row) for row in cursor.fetchall()] if cursor.description else [], cursor.rowcount
+
+
+def _through_sqlite(connection: sqlite3.Connection) -> Execute:
+    def execute(sql: str, params: Params) -> tuple[list[Row], int]:
+        cursor = sqlite3.Cursor(connection)  # one without the connection's row_factory
+        return _results(cursor.execute(sql, params))
+
+    return execute
+
+
+def _through_psycopg(connection: Any, bridge: Bridge | None) -> Execute:
+    import psycopg
+    from psycopg.rows import tuple_row
+
+    async def execute_async(sql: str, params: Params) -> tuple[list[Row], int]:
+        async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
+            await cursor.execute(percent_style(sql), params, prepare=False)
+            return await cursor.fetchall() if cursor.description else [], cursor.rowcount
+
+    def execute(sql: str, params: Params) -> tuple[list[Row], int]:
+        if bridge:
+            return cast("tuple[list[Row], int]", bridge(execute_async(sql, params)))
+        with psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+            return _results(cursor.execute(percent_style(sql), params, prepare=False))
+
+    return execute
+
+
+def _through_psycopg2(connection: Any) -> Execute:
+    from psycopg2.extensions import cursor as plain_cursor
+
+    def execute(sql: str, params: Params) -> tuple[list[Row], int]:
+        with connection.cursor(cursor_factory=plain_cursor) as cursor:
+            cursor.execute(percent_style(sql), params)
+            return _results(cursor)
+
+    return execute
+
+
+def libraries_of(connection: object) -> set[str]:
+    """The packages that the object's class and its bases come from. Asking this imports none of them."""
+    return {kind.__module__.partition(".")[0] for kind in type(connection).__mro__}
+
+
+def is_async(connection: object) -> bool:
+    return any(kind.__name__.lower().startswith("async") for kind in type(connection).__mro__)
+
+
+def raw_guest(driver: Driver, connection: Any, bridge: Bridge | None = None) -> Guest:
+    """A guest on a sqlite3, psycopg or psycopg2 connection."""
+    libraries = libraries_of(connection)
+    if isinstance(connection, sqlite3.Connection):
+        guest = Guest(driver, "sqlite", _through_sqlite(connection))
+    elif "psycopg" in libraries and hasattr(connection, "commit"):
+        guest = Guest(driver, "postgresql", _through_psycopg(connection, bridge))
+    elif "psycopg2" in libraries and hasattr(connection, "commit"):
+        guest = Guest(driver, "postgresql", _through_psycopg2(connection))
+    else:
+        raise InvalidArguments(
+            "connection= takes a sqlite3 or psycopg connection, or an SQLAlchemy Connection or Session; "
+            f"not a {type(connection).__module__}.{type(connection).__name__}."
+        )
+    if not guest.is_on_our_database():
+        raise elsewhere(driver)
+    guest.prepare(in_transaction=getattr(connection, "in_transaction", True))
+    return guest
+
+
+def elsewhere(driver: Driver) -> InvalidValue:
+    return InvalidValue(
+        f"connection= is not a connection to Sidework's database, {driver.location}, so a job cannot be part "
+        "of its transaction. Use one database for both, or enqueue after the commit."
+    )

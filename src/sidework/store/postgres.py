@@ -1,0 +1,311 @@
+"""The PostgreSQL driver: two pooled connections, and for a worker one for its lock and one for hints.
+
+Behind a transaction pooler nothing is kept in the session: no prepared statements, settings, lock or LISTEN.
+"""
+
+import contextlib
+import itertools
+import os
+import socket
+import time
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from sidework import system
+from sidework.store import schema
+from sidework.store.dialect import percent_style, translate
+from sidework.store.driver import LOOK, Driver, Duplicate, Params, Presence, Record, Row, Script
+from sidework.store.location import Location
+from sidework.store.pool import Pool
+from sidework.values.codec import dump
+from sidework.values.errors import DatabaseError
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.types.numeric import Int8BinaryDumper
+except ImportError as error:
+    raise DatabaseError(
+        "PostgreSQL needs psycopg, which Sidework's postgres extra brings. "
+        'Install it with: pip install "psycopg[binary]"'
+    ) from error
+
+Result = TypeVar("Result")
+
+_CONNECTION_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+    "fallback_application_name": "sidework",
+    "client_encoding": "UTF8",
+}
+# A queue's size changes a thousandfold between two runs of ANALYZE, so plans must not follow statistics.
+_PLANNER = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+_SESSION = _PLANNER | {
+    "plan_cache_mode": "force_generic_plan",
+    "default_transaction_isolation": "read committed",
+}
+# The server frees a vanished machine's lock after 15 + 4 * 5 seconds.
+_PRESENCE = {"tcp_keepalives_idle": "15", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "4"}
+_NO_IDLE_TIMEOUT = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+_INSTALL_LOCK = int.from_bytes(b"sidework") >> 1
+_HINTS_A_SECOND, _HINT_BURST = 200, 20
+
+_NOTIFY = "SELECT count(pg_notify(CAST(:channel AS text), hints.value)) FROM @values(hints)"
+
+
+def _configure(settings: dict[str, str], *, local: bool) -> str:
+    return "SELECT " + ", ".join(f"set_config('{k}', '{v}', {local})" for k, v in settings.items())
+
+
+_PER_TRANSACTION = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+    _configure(_PLANNER, local=True),
+)
+
+
+@lru_cache(512)
+def _statements(script: Script, notify: bool = False) -> tuple[str, ...]:
+    sources = [script] if isinstance(script, str) else list(script)
+    if notify:  # in the same statement, to save a round trip
+        sources[-1] = f"WITH changed AS ({sources[-1]} RETURNING 1) SELECT count(*), ({_NOTIFY}) FROM changed"
+    return tuple(percent_style(translate(sql, "postgresql")) for sql in sources)
+
+
+def _changed(cursor: "psycopg.Cursor[Row]") -> int:
+    if cursor.pgresult is None or cursor.pgresult.nfields == 0:
+        return 0 if (cursor.statusmessage or "").startswith("SELECT") else cursor.rowcount
+    return int(cursor.fetchall()[0][0])
+
+
+class _Link:
+    """One connection."""
+
+    def __init__(self, url: str) -> None:
+        given = conninfo_to_dict(url)
+        options = {name: value for name, value in _CONNECTION_DEFAULTS.items() if name not in given}
+        self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None, **options)
+        self.connection.adapters.register_dumper(int, Int8BinaryDumper)
+        self._cursor = self.connection.cursor()
+        self._pid = os.getpid()
+        # A pooler answers the handshake itself, with a process id of its own making.
+        self.direct = self.run("SELECT pg_backend_pid()")[0][0] == self.connection.info.backend_pid
+
+    def run(self, sql: str) -> list[Row]:
+        cursor = self.connection.execute(sql.encode())
+        return cursor.fetchall() if cursor.description else []
+
+    def transact(self, statements: tuple[str, ...], params: Params) -> "list[psycopg.Cursor[Row]]":
+        """Run the statements as one transaction in one round trip: no lock waits for this process."""
+        if self.direct and len(statements) == 1:
+            return [self._cursor.execute(statements[0], params)]
+        with self.connection.pipeline():
+            if self.direct:
+                return [self.connection.execute(sql, params) for sql in statements]
+            for sql in ("BEGIN", *_PER_TRANSACTION):
+                self.connection.execute(sql)
+            cursors = [self.connection.execute(sql, params) for sql in statements]
+            self.connection.execute("COMMIT")
+            return cursors
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            self.connection.close()
+
+    def abandon(self) -> None:
+        if not self.connection.closed:
+            system.disown(self.connection.fileno())
+
+
+class _Seat(Presence):
+    def __init__(self, driver: "PostgresDriver", worker: int) -> None:
+        self._driver = driver
+        self._links: list[_Link] = []
+        system.reset_after_fork(self)
+        try:
+            self.provable = self._hold(worker)
+        except BaseException:
+            self.close()
+            raise
+        if not self.provable:
+            self.close()
+
+    def _hold(self, worker: int) -> bool:
+        # The lock has a silent connection of its own. One that also received hints could fill up while a job
+        # holds the GIL, and be dropped.
+        holder = self._connect()
+        if not holder.direct:
+            return False
+        holder.run(_configure(_PRESENCE, local=False))
+        # Shared, so that our own previous session, if it lingers, does not stand in the way.
+        holder.run(f"SELECT pg_advisory_lock_shared({worker})")
+        self._connect().run(f"LISTEN {self._driver.channel}")
+        return True
+
+    def _connect(self) -> _Link:
+        link = _Link(self._driver.location.target)
+        self._links.append(link)
+        if link.direct:
+            link.run(_NO_IDLE_TIMEOUT)
+        return link
+
+    def channels(self) -> list[int | socket.socket]:
+        return [link.connection.fileno() for link in self._links]
+
+    def hints(self) -> set[str]:
+        heard = set()
+        for link in self._links:
+            try:
+                link.connection.pgconn.consume_input()
+                while notice := link.connection.pgconn.notifies():
+                    heard.add(notice.extra.decode())
+            except psycopg.Error as error:
+                raise self._driver.failure(error) from error
+        return heard
+
+    def close(self) -> None:
+        while self._links:
+            self._links.pop().close()
+
+    def after_fork(self) -> None:
+        for link in self._links:
+            link.abandon()
+
+
+class PostgresDriver(Driver):
+    absence_grace = 2.5  # time for a live worker to reconnect
+    keeps_dead_rows = True
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self.channel = ""  # with `namespace`, known from the first connection on
+        self.namespace = ""
+        self.server: list[Row] = []  # what tells this database from others
+        self._pool = Pool(self._connect, size=2, close_before_fork=False)
+        self._hint_clock = 0.0
+        self._last_hints: Collection[str] = ()
+
+    def _connect(self) -> _Link:
+        link = _Link(self.location.target)
+        try:
+            if not schema.is_installed(link.run, self.engine):
+                link.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+                link.run(f"SELECT pg_advisory_xact_lock({_INSTALL_LOCK})")
+                schema.install(link.run, self.engine)
+                link.run("COMMIT")
+            [(table, self.namespace)] = link.run(
+                "SELECT oid, CAST(CAST(relnamespace AS regnamespace) AS text) FROM pg_class "
+                "WHERE oid = CAST('sidework_meta' AS regclass)"
+            )
+            self.channel = f"sidework_{table}"
+            if link.direct:
+                link.run(_configure(_SESSION, local=False))
+                link.connection.prepare_threshold = 0
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def failure(self, error: Exception, consequence: str = "") -> DatabaseError:
+        cause = " ".join(str(error).split())
+        if isinstance(error, psycopg.ProgrammingError) and not error.sqlstate:
+            cause = "its URL is not valid" if self.location.target in cause else cause  # it may be quoted whole
+        return DatabaseError(f"Cannot use the database {self.location}: {cause}{consequence}")
+
+    def _borrow(self, consequence: str) -> _Link:
+        try:
+            return self._pool.borrow()
+        except psycopg.Error as error:
+            raise self.failure(error, consequence) from None
+
+    def _use(self, action: Callable[[_Link], Result], *, repeatable: bool = True, doubt: str = "") -> Result:
+        consequence = ""
+        for tries in itertools.count(1):
+            link = self._borrow(consequence)
+            try:
+                result = action(link)
+            except psycopg.Error as error:
+                lost = link.connection.closed
+                if lost or link.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    self._pool.discard(link)
+                else:
+                    self._pool.give_back(link)
+                if isinstance(error, psycopg.errors.UniqueViolation):
+                    raise Duplicate(str(error)) from None
+                if lost:
+                    self._pool.close()  # the others are most likely as stale
+                    consequence = doubt
+                deadlocked = isinstance(error, psycopg.errors.DeadlockDetected)
+                if tries == 3 or not (deadlocked or (lost and repeatable)):
+                    raise self.failure(error, consequence) from error
+            except BaseException:
+                self._pool.discard(link)
+                raise
+            else:
+                self._pool.give_back(link)
+                return result
+        raise AssertionError
+
+    def read(self, sql: str, params: Params) -> list[Row]:
+        statements, params = _statements(sql), self.with_clock(params)
+        return self._use(lambda link: link.transact(statements, params)[-1].fetchall())
+
+    def write(self, script: Script, params: Params, *, hints: Collection[str] = (), routine: bool = False) -> int:
+        # Routine writes are synced too: a claim lost in a server crash would start a running job again.
+        notify = bool(hints) and self._may_hint(hints)
+        statements, values = _statements(script, notify), self.with_clock(params)
+
+        def commit(link: _Link) -> int:
+            if notify:
+                values.update(self.notification(hints)[1])
+            return sum(map(_changed, link.transact(statements, values)))
+
+        doubt = "" if routine else " (the connection broke during a write, which may or may not be stored)"
+        return self._use(commit, repeatable=not routine, doubt=doubt)
+
+    def _may_hint(self, hints: Collection[str]) -> bool:
+        """Commits that notify queue on one lock in the server, so a stream of equal hints is thinned.
+
+        Nothing is left behind, since a worker looks again several times soon after each hint.
+        """
+        now = time.monotonic()
+        if self._hint_clock > now + _HINT_BURST / _HINTS_A_SECOND and hints == self._last_hints:
+            return False
+        self._hint_clock = min(max(self._hint_clock, now) + 1 / _HINTS_A_SECOND, now + 1)
+        self._last_hints = hints
+        return True
+
+    def notification(self, hints: Collection[str]) -> tuple[str, Params]:
+        return _NOTIFY, {"channel": self.channel, "hints": dump(list(hints) if len(hints) < 20 else [LOOK])}
+
+    def take(
+        self, script: tuple[str, ...], params: Params, columns: str, changed: str, record: type[Record]
+    ) -> list[Record]:
+        statements = _statements((*script[:-1], f"{script[-1]} RETURNING {columns}"))
+        params = self.with_clock(params)
+        rows = self._use(lambda link: link.transact(statements, params)[-1].fetchall(), repeatable=False)
+        return list(itertools.starmap(record, rows))
+
+    def announce(self, hints: Collection[str]) -> None:
+        with contextlib.suppress(DatabaseError):
+            self.read(*self.notification(hints))
+
+    def attend(self, worker: int) -> Presence:
+        self.read("SELECT 1", {})
+        try:
+            return _Seat(self, worker)
+        except psycopg.Error as error:
+            raise self.failure(error) from None
+
+    def attendance(self, workers: Collection[int]) -> dict[int, bool]:
+        sql = "SELECT id, NOT pg_try_advisory_xact_lock(id) FROM @rows(workers: id bigint)"
+        return dict(self.read(sql, {"workers": dump([[worker] for worker in workers])}))
+
+    def forget(self, worker: int) -> None:
+        """The server has freed its lock already."""
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,155 @@
+"""Everything that differs between operating systems."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def on_fork(**hooks: Callable[[], object]) -> None:
+        """Windows does not fork."""
+
+    def kill_family(process: "subprocess.Popen[bytes]") -> None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+
+    def spawn(arguments: list[str], channel: socket.socket) -> "subprocess.Popen[bytes]":
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        process = subprocess.Popen([*arguments, "-"], stdin=subprocess.PIPE, creationflags=flags)
+        assert process.stdin
+        process.stdin.write(channel.share(process.pid).hex().encode() + b"\n")
+        process.stdin.flush()
+        return process
+
+    def inherited_channel() -> socket.socket:
+        return socket.fromshare(bytes.fromhex(sys.stdin.readline()))
+
+    def kill_own_family() -> None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(os.getpid())], capture_output=True, check=False)
+
+    def peak_memory() -> int:
+        """Not known here, so child processes are recycled by their count of jobs alone."""
+        return 0
+
+else:
+    import fcntl
+    import resource
+
+    def _lock(descriptor: int) -> None:
+        # flock, unlike lockf, survives the closing of other descriptors of the file in this process.
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def on_fork(**hooks: Callable[[], object]) -> None:
+        os.register_at_fork(**hooks)
+
+    def kill_family(process: "subprocess.Popen[bytes]") -> None:
+        """Kill a process made by `spawn`, with everything that it started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    def spawn(arguments: list[str], channel: socket.socket) -> "subprocess.Popen[bytes]":
+        """Start a process in a group of its own, with a socket to talk over and a pipe to its stdin."""
+        descriptor = channel.fileno()
+        return subprocess.Popen(
+            [*arguments, str(descriptor)],
+            stdin=subprocess.PIPE,
+            pass_fds=[descriptor],
+            start_new_session=True,
+        )
+
+    def inherited_channel() -> socket.socket:
+        """In a process made by `spawn`: the socket to its parent."""
+        channel = socket.socket(fileno=int(sys.argv[-1]))
+        channel.set_inheritable(False)
+        return channel
+
+    def kill_own_family() -> None:
+        os.killpg(0, signal.SIGKILL)
+
+    def peak_memory() -> int:
+        """The most that this process has held, in bytes."""
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def interpreter() -> str:
+    """The Python to start children with. Servers that embed Python put their own program in sys.executable."""
+    if os.path.basename(sys.executable).lower().startswith(("python", "pypy")):
+        return sys.executable
+    return os.path.join(sys.exec_prefix, "bin", f"python{sys.version_info[0]}.{sys.version_info[1]}")
+
+
+def die_with_parent() -> None:
+    """In a process made by `spawn`: have the kernel kill this group when the parent's end of stdin closes.
+
+    That needs no Python code to run, so it works inside a C call. Only Linux offers it.
+    """
+    lifeline = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class FileLock:
+    """A lock that the system frees when its process dies, and that forked children do not keep alive."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor: int | None = descriptor
+        reset_after_fork(self)
+
+    @classmethod
+    def take(cls, path: str, *, create: bool = True) -> "FileLock | None":
+        """The lock, or None if someone holds it."""
+        mode = os.O_RDWR if sys.platform == "win32" else os.O_RDONLY
+        descriptor = os.open(path, mode | (os.O_CREAT if create else 0), 0o666)
+        try:
+            _lock(descriptor)
+        except (BlockingIOError, PermissionError):
+            os.close(descriptor)
+            return None
+        return cls(descriptor)
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def after_fork(self) -> None:
+        self.release()  # closes only the child's copy
+
+
+def disown(descriptor: int) -> None:
+    """In a forked child: let go of an inherited socket or pipe without a word to the other end."""
+    with open(os.devnull, "wb") as nothing:
+        os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+class _ForkAware(Protocol):
+    def after_fork(self) -> None: ...
+
+
+_fork_aware: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def reset_after_fork(holder: _ForkAware) -> None:
+    """Call `holder.after_fork()` in every forked child, for as long as the holder lives."""
+    _fork_aware.add(holder)
+
+
+def _reset_all() -> None:
+    for holder in list(_fork_aware):
+        holder.after_fork()
+
+
+on_fork(after_in_child=_reset_all)

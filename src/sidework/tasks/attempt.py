@@ -1,0 +1,197 @@
+"""One run of a job in a worker: its view of itself, its durable notes, and how it ended."""
+
+import inspect
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any, ParamSpec, TypeVar, cast
+
+import msgspec
+
+from sidework.store import Store
+from sidework.store.claims import Claimed
+from sidework.tasks.current import CurrentJob
+from sidework.tasks.job import Job
+from sidework.tasks.task import AnyTask
+from sidework.values.codec import Codec
+from sidework.values.durations import Duration, to_seconds
+from sidework.values.errors import DatabaseError, InvalidArguments
+from sidework.values.instants import to_datetime
+from sidework.values.signals import Cancelled
+from sidework.values.signature import annotation_of
+from sidework.values.text import checked_name
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CANCELLED, TIMED_OUT, SHUTDOWN, LOST = (
+    "it was cancelled",
+    "it timed out",
+    "its worker is stopping",
+    "it was lost",
+)
+
+_CHECKPOINT = Codec(Any, "the checkpoint")
+log = logging.getLogger("sidework")
+
+
+class Failure(msgspec.Struct, array_like=True):
+    """How an attempt ended, if not by returning. Only text, so that no frame is kept alive."""
+
+    kind: str  # error, fail (no retry), retry (on request), stopped (when asked)
+    error: str
+    traceback: str | None = None
+    delay: float = 0
+
+
+class Attempt(CurrentJob):
+    # Defaults on the class keep an attempt cheap to make.
+    started = 0  # by time.monotonic, in microseconds
+    finished = 0
+    result: str | None = None
+    failure: Failure | None = None
+    log_text: str | None = None
+    stored: tuple[object, object] = (None, None)  # the progress and log as last written
+    prepared = False
+    abandoned = False  # the worker waits no longer
+    on_stop: Callable[[], object] | None = None
+
+    def __init__(self, definition: AnyTask, store: Store, claimed: Claimed, claim: int, begun: int) -> None:
+        self.definition = definition
+        self.store = store
+        self.claimed = claimed
+        self.claim = claim
+        self.begun = begun
+
+    @property
+    def id(self) -> str:
+        return self.claimed.id
+
+    @property
+    def task(self) -> str:
+        return self.definition.name
+
+    @property
+    def attempt(self) -> int:
+        return self.claimed.attempts + 1
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        return to_datetime(self.claimed.scheduled_for)
+
+    @property
+    def after(self) -> list[Job[Any]]:
+        parents = self.patiently(lambda: self.store.waits.parents(self.id))
+        return [Job(self.definition.host, parent) for parent in parents]
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return dict(msgspec.json.decode(self.claimed.context or "{}"))
+
+    def ask_to_stop(self, reason: str) -> None:
+        if self.stop_reason in (None, SHUTDOWN) and reason != self.stop_reason:
+            self.stop_reason = reason
+            self._stop_signal.set()
+            if self.on_stop:
+                self.on_stop()
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        self.ask_to_stop(SHUTDOWN)
+        if self.on_stop:
+            self.on_stop()
+
+    @property
+    def _stop_signal(self) -> threading.Event:
+        signal: threading.Event = vars(self).get("_signal") or vars(self).setdefault("_signal", threading.Event())
+        return signal
+
+    def check(self) -> None:
+        if self.stop_reason:
+            raise Cancelled(f"Job {self.id} has to stop: {self.stop_reason}.")
+
+    def sleep(self, duration: Duration) -> None:
+        self._stop_signal.wait(min(to_seconds(duration, "The time to sleep"), threading.TIMEOUT_MAX))
+        self.check()
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Use the database, waiting out an outage, which is not the job's fault."""
+        warned = False
+        while True:
+            try:
+                return action()
+            except DatabaseError as error:
+                self.check()
+                if not warned:
+                    log.warning("Job %s waits for the database: %s", self.id, error)
+                warned = True
+                time.sleep(0.25)
+
+    def _load(self, name: str) -> str | None:
+        return self.patiently(lambda: self.store.reads.note(self.id, name))
+
+    def _save(self, name: str, text: str) -> None:
+        notes = [(self.id, self.claim, name, text)]
+        if not self.patiently(lambda: self.store.claims.save_notes(notes, durable=True)):
+            self.ask_to_stop(LOST)
+            self.check()
+
+    @property
+    def checkpoint(self) -> Any:
+        if "_checkpoint" not in vars(self):
+            stored = self._load("checkpoint")
+            self._checkpoint = stored and _CHECKPOINT.decode(stored)
+        return self._checkpoint
+
+    @checkpoint.setter
+    def checkpoint(self, value: Any) -> None:
+        self._save("checkpoint", _CHECKPOINT.encode(value))
+        self._checkpoint = value
+
+    @cached_property
+    def _steps_seen(self) -> Counter[str]:
+        return Counter()
+
+    def _next_step(self, name: str, function: Callable[..., Any]) -> tuple[str, Codec]:
+        """The step's note and codec. A name that recurs, as in a loop, is numbered in order."""
+        self.check()
+        self._steps_seen[checked_name(name, "A step's name")] += 1
+        number = self._steps_seen[name]
+        plain = inspect.unwrap(function)
+        declared = plain if inspect.isclass(plain) else getattr(plain, "__annotations__", {}).get("return", Any)
+        codec = _step_codec(annotation_of(plain, declared), name)
+        return f"step:{name}" if number == 1 else f"step:{name}\t{number}", codec
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if inspect.iscoroutinefunction(getattr(function, "function", function)):
+            return cast(T, self.astep(name, function, *args, **kwargs))
+        note, codec = self._next_step(name, function)
+        if (stored := self._load(note)) is not None:
+            return cast(T, codec.decode(stored))
+        value = function(*args, **kwargs)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise InvalidArguments(f"Step {name!r} returned a coroutine. Use `await job.astep(...)` for it.")
+        self._save(note, codec.encode(value))
+        return value
+
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[T] | T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        from asyncio import to_thread
+
+        note, codec = self._next_step(name, function)
+        if (stored := await to_thread(self._load, note)) is not None:
+            return cast(T, codec.decode(stored))
+        value: T = await super().astep(name, function, *args, **kwargs)
+        await to_thread(self._save, note, codec.encode(value))
+        return value
+
+
+@lru_cache(1024)
+def _step_codec(annotation: Any, name: str) -> Codec:
+    return Codec(annotation, f"the value of step {name!r}")

@@ -1,0 +1,107 @@
+"""A task: a function that can also be enqueued."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from sidework.tasks.enqueuer import Enqueuer, Using
+from sidework.tasks.host import Host
+from sidework.tasks.job import Batch, Job
+from sidework.tasks.options import Options, TaskOptions
+from sidework.tasks.origin import importable_name, why_not_importable
+from sidework.values.errors import InvalidArguments, InvalidValue
+from sidework.values.signature import Signature
+from sidework.values.text import checked_name, could_be_name
+
+P = ParamSpec("P")
+Returned = TypeVar("Returned")  # by a direct call: for an `async def`, a coroutine
+R = TypeVar("R")
+
+
+class Task(Generic[P, Returned, R]):
+    def __init__(self, host: Host, function: Callable[P, Returned], given: TaskOptions) -> None:
+        if not callable(function) or not hasattr(function, "__qualname__"):
+            raise InvalidArguments(f"A task is a function, not {function!r:.80}. Options go by keyword.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidArguments(f"{function.__qualname__} is a generator, so calling it would run nothing.")
+        functools.update_wrapper(self, function, updated=())
+        self.host = host
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.origin = importable_name(function.__module__), function.__qualname__
+        self.name = checked_name(given.get("name", f"{self.origin[0]}.{function.__name__}"), "name")
+        aliases = given.get("aliases", ())
+        aliases = [aliases] if isinstance(aliases, str) else aliases
+        self.names = [self.name, *(checked_name(alias, "aliases") for alias in aliases)]
+        self.options = Options.read(given, is_async=self.is_async)
+        self.signature = Signature(function, self.name)
+        self._check_isolation()
+        self._check_key()
+        self._plain: Enqueuer[P, R] = self.using()
+
+    def _check_isolation(self) -> None:
+        if self.options.isolated and (reason := why_not_importable(self.function)):
+            implied = " (as a timeout on a `def` task implies, unless isolated=False)"
+            raise InvalidValue(
+                f"{self.name} cannot be isolated{implied if self.options.timeout else ''}, "
+                f"because a child process could not import it: {reason}."
+            )
+
+    def _check_key(self) -> None:
+        if (limits := self.options.limits) and limits.key:
+            names = self.signature.parameter_names()
+            try:
+                inspect.signature(limits.key).bind(**dict.fromkeys(names))
+            except (TypeError, ValueError) as error:
+                raise InvalidValue(
+                    f"key of {self.name} is called with its arguments by name ({', '.join(names)}): {error}. "
+                    "End its parameters with **_ to ignore the others."
+                ) from None
+
+    def limit_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """The stored form of a call's key."""
+        assert self.options.limits and self.options.limits.key
+        value = self.options.limits.key(**self.signature.by_name(args, kwargs))
+        if could_be_name(key := f"={value}"):
+            return key
+        from hashlib import sha256
+
+        return "=" + sha256(key.encode(errors="backslashreplace")).hexdigest()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def using(self, **options: Unpack[Using]) -> Enqueuer[P, R]:
+        """Options for the jobs enqueued through what this returns."""
+        return Enqueuer(self.host, self.name, self, options)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Store a call. Returns once it is on disk."""
+        return self._plain.enqueue(*args, **kwargs)
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return await self._plain.aenqueue(*args, **kwargs)
+
+    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> Batch[R]:
+        """Store one job for each tuple of arguments: all of them, or none."""
+        return self._plain.enqueue_many(calls)
+
+    async def aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> Batch[R]:
+        return await self._plain.aenqueue_many(calls)
+
+    def latest(self) -> Job[R] | None:
+        """The job that succeeded most recently."""
+        job_id = self.host.store.reads.latest(self.names)
+        return None if job_id is None else Job(self.host, job_id)
+
+    async def alatest(self) -> Job[R] | None:
+        from asyncio import to_thread
+
+        return await to_thread(self.latest)
+
+
+AnyTask = Task[Any, Any, Any]

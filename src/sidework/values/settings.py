@@ -1,0 +1,74 @@
+"""An application's settings: each from its argument, else from SIDEWORK_<NAME>, else its default."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sidework.values.durations import to_seconds
+from sidework.values.errors import InvalidValue
+from sidework.values.text import checked_count
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str = field(default="sqlite:///sidework.db", repr=False)
+    threads: int = 4
+    coroutines: int = 100
+    embedded: bool | Literal["process"] = True
+    grace: float = 10.0
+    keep: float = 7 * 86_400.0
+    max_pending: int | None = None
+    smtp: str | Mapping[str, str] | None = field(default=None, repr=False)
+    mail_from: str | None = None
+    admins: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Settings":
+        if unknown := given.keys() - _READERS.keys():
+            raise InvalidValue(f"Unknown setting {min(unknown)!r}. The settings are: {', '.join(_READERS)}.")
+        values = {}
+        for name, read in _READERS.items():
+            variable = f"SIDEWORK_{name.upper()}"
+            if given.get(name) is not None:
+                values[name] = read(given[name], name)
+            elif text := _unquoted(os.environ.get(variable, "").strip()):
+                values[name] = read(text, variable)
+        return cls(**values)
+
+
+def _unquoted(text: str) -> str:
+    """Docker's env files, unlike shells, keep the quotes around a value."""
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else text
+
+
+def _count(highest: int) -> Callable[[Any, str], int]:
+    def read(value: Any, name: str) -> int:
+        digits = isinstance(value, str) and value.strip().replace("_", "")
+        return checked_count(int(digits) if digits and digits[:20].isdecimal() else value, name, 1, highest)
+
+    return read
+
+
+def _embedded(value: object, name: str) -> bool | str:
+    word = str(value).strip().lower()
+    if word == "process":
+        return word
+    if word in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        return word in ("true", "1", "yes", "on")
+    raise InvalidValue(f'{name} must be true, false or "process", not {value!r:.80}.')
+
+
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "url": lambda value, _: value,
+    "threads": _count(1000),
+    "coroutines": _count(100_000),
+    "embedded": _embedded,
+    "grace": to_seconds,
+    "keep": to_seconds,
+    "max_pending": _count(10**9),
+    "smtp": lambda value, _: value,
+    "mail_from": lambda value, _: value,
+    "admins": lambda value, _: (value,) if isinstance(value, str) else tuple(value),
+}

@@ -1,0 +1,23 @@
+"""What a job raises to choose its own ending, and what it receives when asked to stop."""
+
+from sidework.values.durations import Duration, to_seconds
+from sidework.values.errors import SideworkError
+
+
+class Retry(SideworkError):
+    """Run this job again after `delay`, without using up a retry."""
+
+    def __init__(self, reason: str = "", *, delay: Duration = 1) -> None:
+        super().__init__(reason)
+        self.delay = to_seconds(delay, "delay")
+
+
+class Fail(SideworkError):
+    """Fail this job now, whatever retries are left."""
+
+
+class Cancelled(BaseException):
+    """This attempt has to stop: it was cancelled, timed out, or its worker is shutting down.
+
+    Not an `Exception`, so that a job's `except Exception` lets it through.
+    """

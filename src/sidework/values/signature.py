@@ -1,0 +1,152 @@
+"""A function's arguments and result to stored text and back.
+
+Arguments are stored as one JSON object, keyed by parameter name. Where there is no name (`*args`, or a producer
+without the task's code), the key is the position.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+import msgspec
+
+from sidework.values.codec import MARK, Codec, Unknown, readable, to_text
+from sidework.values.errors import InvalidArguments, TooLarge, UnstorableValue
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_Kind = inspect.Parameter
+
+
+def _takes_anything(*args: Unknown, **kwargs: Unknown) -> Any: ...
+
+
+def annotation_of(function: Callable[..., Any], declared: Any) -> Any:
+    """Resolve one annotation by itself, so that a name imported only for type checkers spoils no other."""
+    if declared is inspect.Parameter.empty:
+        return Any
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"value": declared})
+    try:
+        return get_type_hints(holder, scope, include_extras=True)["value"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any
+
+
+def readable_arguments(text: str) -> dict[str, Any]:
+    """Stored arguments for showing to people, without the task's code."""
+    return {key: readable(bytes(raw).decode()) for key, raw in _split(text).items()}
+
+
+class Signature:
+    """Checks and stores calls of one function; with `function=None`, of one whose code is elsewhere."""
+
+    def __init__(self, function: Callable[..., Any] | None, name: str) -> None:
+        self._function = function or _takes_anything
+        self._name = name
+        self._subject = f"the arguments of {name}"
+        # Calls come in few shapes, so each shape is checked against the signature once.
+        self._fields = lru_cache(64)(self._fields_of_call)
+        self._readers = lru_cache(64)(self._readers_of_keys)
+        self._codec = lru_cache(None)(self._codec_of_parameter)
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._function)
+
+    @cached_property
+    def _positional(self) -> list[inspect.Parameter]:
+        kinds = (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
+        return [parameter for parameter in self._signature.parameters.values() if parameter.kind in kinds]
+
+    @cached_property
+    def result(self) -> Codec:
+        annotation = annotation_of(self._function, self._signature.return_annotation)
+        return Codec(annotation, f"the result of {self._name}")
+
+    def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> str:
+        if kwargs:
+            fields, args = self._fields(len(args), *kwargs), (*args, *kwargs.values())
+        else:
+            fields = self._fields(len(args))
+        packed = {}
+        index = 0
+        for key, codec in fields:
+            value = args[index]
+            packed[key] = value if type(value) in codec.passes else codec.pack(value)
+            index += 1  # noqa: SIM113 - enumerate and zip both cost more, once for each job
+        try:
+            return to_text(packed, self._subject)
+        except (UnstorableValue, TooLarge):
+            for key, value in packed.items():
+                to_text(value, f"argument {key!r} of {self._name}")  # name the one at fault
+            raise
+
+    def decode(self, text: str) -> tuple[list[Any], dict[str, Any]]:
+        stored = _split(text)
+        codecs, positional = self._readers(*stored)
+        patched = MARK in text
+        values: list[Any] = []
+        try:
+            for key, raw in stored.items():
+                codec = codecs[key]
+                values.append(codec.decode(bytes(raw).decode()) if patched else codec.decode_plain(raw))
+        except (msgspec.ValidationError, AttributeError, IndexError) as error:
+            raise InvalidArguments(f"Argument {key!r} does not fit {self._name}: {error}") from None
+        if positional == len(values):
+            return values, {}
+        return values[:positional], dict(zip(list(stored)[positional:], values[positional:], strict=True))
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Every parameter's value in this call, defaults included."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        extra = bound.arguments.pop(self._variadic(_Kind.VAR_KEYWORD), {})
+        return {**extra, **bound.arguments}
+
+    def parameter_names(self) -> list[str]:
+        return [p.name for p in self._signature.parameters.values() if p.kind is not _Kind.VAR_KEYWORD]
+
+    def _fields_of_call(self, positional: int, *keywords: str) -> list[tuple[str, Codec]]:
+        try:
+            self._signature.bind(*range(positional), **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise InvalidArguments(f"The call does not fit {self._name}{self._signature}: {error}") from None
+        fields = [self._positional_field(index) for index in range(positional)]
+        for keyword in keywords:
+            if keyword.isdigit():
+                raise InvalidArguments(f"Keyword {keyword!r} of {self._name} is a number; pass a dict instead.")
+            parameter = self._signature.parameters.get(keyword)
+            named = parameter and parameter.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY)
+            fields.append((keyword, self._codec(keyword if named else self._variadic(_Kind.VAR_KEYWORD))))
+        return fields
+
+    def _positional_field(self, index: int) -> tuple[str, Codec]:
+        if index >= len(self._positional):
+            return str(index), self._codec(self._variadic(_Kind.VAR_POSITIONAL))
+        parameter = self._positional[index]
+        key = str(index) if parameter.kind is _Kind.POSITIONAL_ONLY else parameter.name
+        return key, self._codec(parameter.name)
+
+    def _readers_of_keys(self, *keys: str) -> tuple[dict[str, Codec], int]:
+        names = [p.name if p.kind is _Kind.POSITIONAL_OR_KEYWORD else None for p in self._positional]
+        positional = 0
+        while positional < len(keys) and keys[positional] in (
+            str(positional),
+            *names[positional : positional + 1],
+        ):
+            positional += 1
+        fields = self._fields_of_call(positional, *keys[positional:])
+        return {key: codec for key, (_, codec) in zip(keys, fields, strict=True)}, positional
+
+    def _variadic(self, kind: object) -> str:
+        return next((p.name for p in self._signature.parameters.values() if p.kind is kind), "")
+
+    def _codec_of_parameter(self, name: str) -> Codec:
+        parameter = self._signature.parameters[name]
+        annotation = annotation_of(self._function, parameter.annotation)
+        if parameter.default is None and annotation is not Any:
+            annotation = annotation | None  # `limit: int = None` is common, and plain in its intent
+        which = "an argument" if self._function is _takes_anything else f"argument {name!r}"
+        return Codec(annotation, f"{which} of {self._name}")

@@ -1,0 +1,44 @@
+"""Names and diagnostics as both databases can store them."""
+
+import re
+from collections.abc import Iterable
+
+from sidework.values.errors import InvalidValue
+
+MAX_NAME = 255
+_UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def checked_name(value: object, field: str) -> str:
+    """A task, queue, schedule, step or key name."""
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidValue(f"{field} must be text that is not empty, not {value!r:.80}.")
+    if len(value) > MAX_NAME:
+        raise InvalidValue(f"{field} is {len(value):,} characters long; the limit is {MAX_NAME}.")
+    if _UNSTORABLE.search(value):
+        raise InvalidValue(f"{field} {value!r} holds a control character.")
+    return value
+
+
+def could_be_name(value: object) -> bool:
+    """Whether a look-up by this name or id is worth sending to the database."""
+    return isinstance(value, str) and len(value) <= MAX_NAME and not _UNSTORABLE.search(value)
+
+
+def checked_count(value: object, field: str, lowest: int, highest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:
+        raise InvalidValue(f"{field} must be a whole number from {lowest:,} to {highest:,}, not {value!r:.80}.")
+    return int(value)
+
+
+def checked_choice(value: object, field: str, choices: Iterable[str]) -> str:
+    if value not in list(choices):
+        raise InvalidValue(f"{field} must be one of {', '.join(choices)}; not {value!r:.80}.")
+    return str(value)
+
+
+def diagnostic(text: str, limit: int) -> str:
+    """Any text, made storable: NUL and lone surrogates escaped, and the middle cut if it is too long."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}\n[{len(text) - limit:,} characters cut]\n{text[-(limit // 2) :]}"
+    return text.replace("\0", "\\x00").encode("utf-8", "backslashreplace").decode()

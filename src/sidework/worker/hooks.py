@@ -1,0 +1,55 @@
+"""A thread for the application's hooks and chores, so that a slow one never holds up the worker's loop."""
+
+import threading
+import time
+from queue import Empty, SimpleQueue
+
+from sidework.tasks.host import Host, log
+from sidework.values.records import Event
+
+_MAX_BACKLOG = 10_000
+
+
+class Hooks:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._events: SimpleQueue[Event | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def swamped(self) -> bool:
+        """Whether claiming should pause, for the hooks to catch up."""
+        return self._events.qsize() > _MAX_BACKLOG
+
+    def start(self) -> None:
+        if self._thread is None and (self._host.listeners or self._host.chores):
+            self._thread = threading.Thread(target=self._work, name="sidework-hooks", daemon=True)
+            self._thread.start()
+
+    def tell(self, event: Event) -> None:
+        if event.kind in self._host.listeners:
+            self.start()
+            self._events.put(event)
+
+    def _work(self) -> None:
+        due: dict[int, float] = {}
+        while True:
+            for index, (every, chore) in enumerate(self._host.chores):
+                if due.get(index, 0) <= time.monotonic():
+                    try:
+                        chore()
+                    except Exception as error:
+                        log.warning("%r did not finish: %s", chore, error)
+                    due[index] = time.monotonic() + every
+            try:
+                event = self._events.get(timeout=max(min(due.values()) - time.monotonic(), 0) if due else 5)
+            except Empty:
+                continue
+            if event is None:
+                return
+            self._host.emit(event)
+
+    def close(self, timeout: float) -> None:
+        if self._thread:
+            self._events.put(None)
+            self._thread.join(timeout)

@@ -1,0 +1,316 @@
+"""The worker's loop. One thread does all of its database work; jobs run elsewhere."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sidework.store.claims import Survey, monotonic_micros
+from sidework.store.driver import LOOK
+from sidework.store.lanes import list_lanes
+from sidework.tasks.attempt import CANCELLED, SHUTDOWN, TIMED_OUT, Failure
+from sidework.tasks.host import Host, log
+from sidework.values.errors import DatabaseError, SchemaTooNew
+from sidework.values.ids import new_number
+from sidework.values.instants import SECOND
+from sidework.values.records import Event, State
+from sidework.worker import rescue
+from sidework.worker.alarm import Alarm
+from sidework.worker.dispatcher import Dispatcher
+from sidework.worker.hooks import Hooks
+from sidework.worker.logs import capture_logs
+from sidework.worker.pruner import Pruner
+from sidework.worker.rescue import Membership, Rescue
+from sidework.worker.scheduler import Scheduler
+from sidework.worker.settler import Settler, ending_of
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+# Polling is correct alone, and hints make it prompt. It is frequent just after any activity, and then slows.
+FIRST_POLL, BUSY_POLL, IDLE_POLL = 0.004, 0.1, 0.5
+_LAST_CALL = 1.0  # after the grace: for cancelled coroutines and killed children, then for the last writes
+_NEVER = float("inf")
+
+
+@dataclass
+class _Chore:
+    do: Callable[[], float]  # returns the seconds until next time
+    at: float = 0.0
+
+
+class Worker:
+    """The same class runs inside a web process and as `sidework worker`. An instance runs once."""
+
+    def __init__(
+        self,
+        host: Host,
+        *,
+        threads: int | None = None,
+        queues: Collection[str] | None = None,
+        burst: bool = False,
+        loop: "AbstractEventLoop | None" = None,
+    ) -> None:
+        self.id = new_number()
+        self._host, self._burst, self._grace = host, burst, host.settings.grace
+        self._store = store = host.store
+        threads = threads or host.settings.threads
+        self._alarm = Alarm()
+        self._hooks = Hooks(host)
+        self._dispatcher = Dispatcher(
+            host, store, self.id, threads=threads, queues=queues, wake=self._alarm.ring, loop=loop
+        )
+        self._held = self._dispatcher.held
+        self._settler = Settler(host, store, self._held, self._hooks.tell)
+        self._membership = Membership(host, store, self.id, threads, queues)
+        self._rescue = Rescue(store, self.id, self._held, self._settler)
+        self._scheduler = Scheduler(host, store)
+        self._watching, self._beating = _Chore(self._watch), _Chore(self._beat)
+        self._chores = self._watching, self._beating, _Chore(Pruner(store, host.settings.keep).step)
+        self._declared_among: set[int] | None = None
+        self._poll = FIRST_POLL
+        self._survey_at = self._surveyed_until = self._tend_at = 0.0
+        self._promote_at = self._tick_at = self._stop_at = _NEVER
+        self._trouble: str | None = None
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Run in a background thread. If the database is unreachable, the worker keeps trying."""
+        capture_logs()
+        log.info("Worker %016x runs %d task(s) on %s", self.id, len(self._host.tasks), self._store.driver.location)
+        try:
+            self._join()
+        except SchemaTooNew:
+            self._alarm.close()
+            raise
+        except DatabaseError as error:
+            self._report(error)
+        self._thread = threading.Thread(target=self._run, name="sidework-worker", daemon=True)
+        self._thread.start()
+
+    def stop(self, grace: float | None = None) -> None:
+        """Begin to shut down, without waiting. Safe in a signal handler."""
+        self._stop_at = min(self._stop_at, time.monotonic() + (self._grace if grace is None else grace))
+        self._alarm.ring()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns whether the worker has ended."""
+        if self._thread:
+            self._thread.join(timeout)
+        return not (self._thread and self._thread.is_alive())
+
+    def _run(self) -> None:
+        hinted = False
+        while self._stop_at == _NEVER:
+            done = self._guarded(self._turn, hinted)
+            hinted = self._sleep(self._deadline() if done else time.monotonic() + 0.25)
+        self._shut_down()
+
+    def _sleep(self, deadline: float) -> bool:
+        return self._alarm.wait(deadline, self._membership.presence)
+
+    def _guarded(self, step: Callable[[bool], None], hinted: bool) -> bool:
+        try:
+            step(hinted)
+        except Exception as error:
+            self._report(error)
+            return False
+        if self._trouble:
+            log.warning("The worker carries on")
+            self._trouble = None
+        return True
+
+    def _report(self, error: Exception) -> None:
+        if str(error) != self._trouble and not (self._trouble and "is locked" in str(error)):
+            log.error("%s The worker keeps trying.", error, exc_info=not isinstance(error, DatabaseError))
+        self._trouble = str(error)
+        self._rescue.after_outage()
+        self._beating.at = self._survey_at = 0.0
+
+    def _join(self) -> None:
+        self._membership.renew()
+        self._declared_among = None
+        self._watching.at = time.monotonic() + self._watch()
+        self._hooks.start()
+        self._survey_at = 0.0
+
+    def _hear(self, hinted: bool) -> None:
+        """Take in hints, and register again if the presence was lost or the code has new tasks."""
+        if (presence := self._membership.presence) and hinted:
+            try:
+                hints = presence.hints()
+            except DatabaseError:
+                self._membership.lapse()
+                self._rescue.after_outage()
+            else:
+                self._dispatcher.offer((task, queue) for task, _, queue in (h.partition("\t") for h in hints))
+                self._poll_soon(0 if LOOK in hints else FIRST_POLL)
+        if self._membership.revision != self._host.revision:
+            self._join()
+
+    def _poll_soon(self, delay: float) -> None:
+        self._poll = FIRST_POLL
+        self._survey_at = min(self._survey_at, max(time.monotonic() + delay, self._surveyed_until))
+
+    def _turn(self, hinted: bool) -> None:
+        self._settler.add(self._dispatcher.collect())
+        self._settler.hand_back(self._dispatcher.surplus())
+        self._tend()
+        self._hear(hinted)
+        if self._trouble:
+            self._settle()  # take on nothing new while results cannot be written
+        now = time.monotonic()
+        if now >= self._tick_at:
+            self._settle()  # or a run that has just ended would count as an overlap
+            self._dispatcher.offer(self._scheduler.fire(self._rescue.live))
+            self._tick_at, self._survey_at = _NEVER, 0.0
+        if now >= self._promote_at:
+            self._store.claims.promote()
+            self._promote_at, self._survey_at = _NEVER, 0.0
+        self._feed()  # before settling, so that jobs run while their predecessors are written down
+        self._settle()
+        if time.monotonic() >= self._survey_at:
+            survey = self._survey()
+            self._feed()
+            if self._burst and self._is_drained(survey):
+                self.stop()
+        for chore in self._chores:
+            if time.monotonic() >= chore.at:
+                pause = chore.do()
+                chore.at = time.monotonic() + pause
+
+    def _feed(self) -> None:
+        if not self._hooks.swamped and self._stop_at == _NEVER:
+            self._dispatcher.feed()
+
+    def _settle(self) -> None:
+        if self._settler.pending:
+            self._settler.settle()
+            self._dispatcher.settled()
+            self._poll_soon(BUSY_POLL if self._dispatcher.has_lanes else 0)
+
+    def _survey(self) -> Survey:
+        began = time.monotonic()
+        survey = self._store.claims.survey(self.id)
+        now = time.monotonic()
+        self._dispatcher.offer(survey.lanes, complete=True)
+        for job_id in survey.stopping:
+            if attempt := self._held.get(job_id):
+                attempt.ask_to_stop(CANCELLED)
+        self._promote_at, self._tick_at = (
+            _NEVER if due is None else now + (due - survey.now) / SECOND for due in (survey.next_job, survey.next_tick)
+        )
+        presence = self._membership.presence
+        slowest = IDLE_POLL if presence and presence.provable and not self._held else BUSY_POLL
+        # A survey that dead rows have made slow gets no more than a fifth of our time.
+        slow = self._store.driver.keeps_dead_rows and now - began > 0.01
+        self._surveyed_until = now + min(4 * (now - began), 2) if slow else 0.0
+        self._survey_at = max(now + min(self._poll, slowest), self._surveyed_until)
+        self._poll = min(self._poll * 2, IDLE_POLL)
+        if survey.waits_due:
+            self._resolve_waits()
+        return survey
+
+    def _resolve_waits(self) -> None:
+        cancelled = self._store.waits.resolve()
+        self._poll_soon(0)
+        if cancelled and "cancelled" in self._host.listeners:
+            for job in self._store.reads.statuses(cancelled):
+                if job.state is State.CANCELLED:
+                    self._hooks.tell(Event("cancelled", job.task, job.id, error=job.error))
+
+    def _is_drained(self, survey: Survey) -> bool:
+        if self._held or survey.waits_due or min(self._promote_at, self._tick_at) <= time.monotonic():
+            return False
+        # Read running first and ready again, so that a job on its way from one to the other is seen.
+        lanes = [*survey.lanes, *list_lanes(self._store.driver, "running")]
+        again = self._store.claims.survey(self.id)
+        return not again.waits_due and not any(map(self._dispatcher.serves, [*lanes, *again.lanes]))
+
+    def _tend(self) -> None:
+        """Enforce timeouts and store progress."""
+        if not self._held or time.monotonic() < self._tend_at:
+            return
+        self._tend_at = time.monotonic() + BUSY_POLL
+        now = monotonic_micros()
+        for attempt in self._held.values():
+            timeout = attempt.definition.options.timeout
+            if timeout and attempt.started and not attempt.finished and now - attempt.started > timeout * SECOND:
+                if attempt.stop_reason is None and not attempt.on_stop:
+                    log.warning("Job %s has timed out, but its thread can only stop at a check", attempt.id)
+                attempt.ask_to_stop(TIMED_OUT)
+        self._settler.flush()
+
+    def _watch(self) -> float:
+        if not self._rescue.watch():
+            log.warning("This worker was taken for dead, and registers again")
+            self._membership.revision = None
+            self._beating.at = 0.0
+        if self._declared_among != self._rescue.live.keys():
+            self._scheduler.declare(self._rescue.live)
+            self._declared_among = set(self._rescue.live)
+        return IDLE_POLL
+
+    def _beat(self) -> float:
+        self._store.workers.beat(self.id)
+        self._rescue.reconcile()
+        self._settler.save_tallies()
+        self._dispatcher.isolation.retire_idle()
+        self._declared_among = None if len(self._host.declarations) < 100 else self._declared_among
+        return rescue.BEAT_EVERY
+
+    def _deadline(self) -> float:
+        if self._settler.pending or self._membership.revision != self._host.revision:
+            return 0.0
+        return min(
+            time.monotonic() + BUSY_POLL if self._hooks.swamped else self._dispatcher.deadline(),
+            self._tend_at if self._held else _NEVER,
+            self._survey_at,
+            self._promote_at,
+            self._tick_at,
+            *(chore.at for chore in self._chores),
+        )
+
+    def _shut_down(self) -> None:
+        self._settler.hand_back(self._dispatcher.unstarted())
+        for attempt in self._held.values():
+            if attempt.definition.options.rerun:
+                attempt.ask_to_stop(SHUTDOWN)
+        self._wind_down(lambda: self._stop_at, lambda: bool(self._held))
+        for attempt in self._held.values():
+            attempt.abandon()
+        last_call = time.monotonic() + _LAST_CALL
+        self._wind_down(lambda: last_call, lambda: any(attempt.on_stop for attempt in self._held.values()))
+        self._settler.add(self._dispatcher.collect())
+        unfinished = [attempt for attempt in self._held.values() if not attempt.finished]
+        self._settler.add_endings([ending_of(attempt, Failure("stopped", "")) for attempt in unfinished])
+        self._guarded(self._leave, False)  # if that fails, the others rescue our jobs once the presence is gone
+        self._membership.lapse()
+        self._dispatcher.close()
+        self._hooks.close(timeout=max(self._stop_at - time.monotonic(), _LAST_CALL))
+        self._alarm.close()
+        log.info("Worker %016x has stopped", self.id)
+
+    def _wind_down(self, deadline: Callable[[], float], busy: Callable[[], bool]) -> None:
+        hinted = False
+        while busy() and time.monotonic() < deadline():
+            done = self._guarded(self._last_turn, hinted)
+            hinted = busy() and self._sleep(min(deadline(), time.monotonic() + (BUSY_POLL if done else 0.25)))
+
+    def _last_turn(self, hinted: bool) -> None:
+        self._settler.add(self._dispatcher.collect())
+        self._tend()
+        self._hear(hinted)
+        self._settler.settle()
+        self._survey()
+        if time.monotonic() >= self._beating.at:
+            self._beating.at = time.monotonic() + self._beat()
+
+    def _leave(self, _: bool) -> None:
+        self._settler.flush()
+        self._settler.settle()
+        self._rescue.reconcile()
+        self._settler.settle()
+        self._settler.save_tallies()
+        self._store.workers.remove(self.id)

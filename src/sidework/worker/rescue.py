@@ -1,0 +1,109 @@
+"""Showing that this worker lives, and rescuing the jobs of those that do not.
+
+A worker is judged by its presence, a lock that the system frees when it dies, and never by how long its jobs
+take. Only where no lock can be held, behind a transaction pooler, does the heartbeat decide.
+"""
+
+import os
+import socket
+import time
+from collections.abc import Collection
+
+from sidework.store import Store
+from sidework.store.claims import BEGUN_NO_RERUN, Ending, Running
+from sidework.store.driver import Presence
+from sidework.store.workers import Profile, Pulse
+from sidework.tasks.attempt import LOST, Attempt
+from sidework.tasks.host import Host, log
+from sidework.values.instants import SECOND
+from sidework.worker.settler import Settler
+
+BEAT_EVERY = 5.0
+HEARTBEAT_LIMIT = 45.0
+OUTAGE_PATIENCE = 10.0  # after losing the database ourselves, we give the others this long to come back
+
+
+class Membership:
+    """This worker's row in the register, and its presence."""
+
+    def __init__(self, host: Host, store: Store, worker: int, threads: int, queues: Collection[str] | None) -> None:
+        self.presence: Presence | None = None
+        self.revision: int | None = None  # of the host, as registered
+        self._host, self._store, self._worker = host, store, worker
+        self._threads, self._queues = threads, None if queues is None else sorted(queues)
+
+    def renew(self) -> None:
+        host, revision = self._host, self._host.revision
+        self.presence = self.presence or self._store.driver.attend(self._worker)
+        tasks = {
+            name: task.options.limits.describe() if task.options.limits else {} for name, task in host.tasks.items()
+        }
+        profile = Profile(socket.gethostname(), os.getpid(), self._threads, self._queues, tasks)
+        digests = {name: definition.digest for name, definition in dict(host.declarations).items()}
+        self._store.workers.register(self._worker, self.presence.provable, profile, digests)
+        self.revision = revision
+
+    def lapse(self) -> None:
+        presence, self.presence, self.revision = self.presence, None, None
+        if presence:
+            presence.close()
+
+
+class Rescue:
+    def __init__(self, store: Store, worker: int, held: dict[str, Attempt], settler: Settler) -> None:
+        self.live: dict[int, int] = {}  # each live worker's start
+        self._store, self._worker, self._held, self._settler = store, worker, held, settler
+        self._absent_since: dict[int, float] = {}
+        self._patient_until = 0.0
+
+    def after_outage(self) -> None:
+        self._absent_since.clear()
+        self._patient_until = time.monotonic() + OUTAGE_PATIENCE
+
+    def watch(self) -> bool:
+        """Rescue the jobs of dead workers. Returns whether this one is still in the register."""
+        pulses, now = self._store.workers.pulses(self._worker), time.monotonic()
+        absent = [pulse for pulse in pulses if self._is_absent(pulse)]
+        self._absent_since = {pulse.id: self._absent_since.get(pulse.id, now) for pulse in absent}
+        self.live = {pulse.id: pulse.started_at for pulse in pulses if pulse.id not in self._absent_since}
+        if dead := {pulse.id for pulse in absent if self._is_dead(pulse, now)}:
+            self._rescue([job for job in self._store.claims.running() if job.worker in dead])
+            for worker in dead:
+                self._store.workers.remove(worker)
+        return self._worker in self.live
+
+    def _is_absent(self, pulse: Pulse) -> bool:
+        return pulse.silent_for > HEARTBEAT_LIMIT * SECOND if pulse.present is None else not pulse.present
+
+    def _is_dead(self, pulse: Pulse, now: float) -> bool:
+        grace = self._store.driver.absence_grace
+        if pulse.present is False and not grace:  # a file lock is not lost in an outage
+            return True
+        return now >= self._patient_until and now - self._absent_since[pulse.id] >= grace
+
+    def reconcile(self) -> None:
+        """Make the database and this worker agree on who runs what, as they may not after a lost reply."""
+        running = self._store.claims.running()
+        ours = {job.id: job.claim for job in running if job.worker == self._worker}
+        for job_id, attempt in self._held.items():
+            if ours.pop(job_id, None) != attempt.claim:
+                attempt.ask_to_stop(LOST)
+        self._settler.add_endings([Ending(job_id, claim) for job_id, claim in ours.items()])
+        if strangers := {job.worker for job in running} - {self._worker, *self.live}:
+            strangers -= {pulse.id for pulse in self._store.workers.pulses(self._worker)}
+            self._rescue([job for job in running if job.worker in strangers])
+
+    def _rescue(self, jobs: list[Running]) -> None:
+        if jobs:
+            log.warning("A worker died holding %d job(s); rescuing them", len(jobs))
+            self._settler.add_endings([_after_crash(job) for job in jobs])
+            self._settler.settle()
+
+
+def _after_crash(job: Running) -> Ending:
+    ending = Ending(job.id, job.claim, crashes=1)
+    if job.begun:
+        ending.outcome, ending.error = "lost", "WorkerLost: its worker died while it was running"
+    if job.begun == BEGUN_NO_RERUN:
+        ending.state, ending.failures, ending.error = "failed", 1, f"{ending.error}, and it has rerun=False"
+    return ending

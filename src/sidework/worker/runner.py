@@ -1,0 +1,169 @@
+"""Running one attempt to its end, here and now. Nothing that a job raises gets out."""
+
+import contextlib
+import traceback
+from collections.abc import Coroutine
+from time import monotonic_ns
+from types import CoroutineType
+from typing import Any
+
+from sidework.store.claims import BEGUN_NO_RERUN
+from sidework.tasks.attempt import LOST, SHUTDOWN, Attempt, Failure
+from sidework.tasks.current import running
+from sidework.values.errors import InvalidArguments, SideworkError
+from sidework.values.records import Event
+from sidework.values.signals import Cancelled, Fail, Retry
+from sidework.values.text import diagnostic
+
+MAX_ERROR, MAX_TRACEBACK = 2000, 32_000
+
+
+def run(attempt: Attempt) -> None:
+    """Call this in a context of the attempt's own."""
+    running.set(attempt)
+    task = attempt.definition
+    try:
+        if needs_preparing(attempt):
+            prepare(attempt)
+        attempt.started = monotonic_ns() // 1000
+        args, kwargs = task.signature.decode(attempt.claimed.args or "")
+        if task.is_async:
+            value = _run_loop(attempt, _call_async(attempt, args, kwargs))
+        elif task.host.wrappers:
+            value = _call_wrapped(attempt, args, kwargs)
+        else:
+            value = task.function(*args, **kwargs)
+        if value is not None:
+            _keep(attempt, _run_loop(attempt, value) if type(value) is CoroutineType else value)
+    except BaseException as error:
+        attempt.failure = failure_of(error)
+    attempt.finished = monotonic_ns() // 1000
+
+
+async def run_async(attempt: Attempt) -> None:
+    """Call this in an asyncio task of the attempt's own."""
+    running.set(attempt)
+    task = attempt.definition
+    try:
+        if needs_preparing(attempt):
+            from asyncio import to_thread
+
+            await to_thread(prepare, attempt)
+        attempt.started = monotonic_ns() // 1000
+        args, kwargs = task.signature.decode(attempt.claimed.args or "")
+        value = await (_call_async(attempt, args, kwargs) if task.host.wrappers else task.function(*args, **kwargs))
+        if value is not None:
+            _keep(attempt, value)
+    except BaseException as error:
+        attempt.failure = failure_of(error)
+    attempt.finished = monotonic_ns() // 1000
+
+
+def needs_preparing(attempt: Attempt) -> bool:
+    task = attempt.definition
+    return bool(attempt.claimed.args is None or not task.options.rerun or attempt.stop_reason or task.host.listeners)
+
+
+def prepare(attempt: Attempt) -> None:
+    """What may have to happen, with the database, before the job's first line."""
+    if attempt.prepared:
+        return
+    attempt.prepared = True
+    store, claimed = attempt.store, attempt.claimed
+    if claimed.args is None:
+        claimed.args = attempt.patiently(lambda: store.reads.arguments([claimed.id])).get(claimed.id)
+    attempt.check()
+    if not attempt.definition.options.rerun:
+        attempt.begun = BEGUN_NO_RERUN
+        if not attempt.patiently(lambda: store.claims.begin([(claimed.id, attempt.claim)], BEGUN_NO_RERUN)):
+            attempt.ask_to_stop(LOST)
+            attempt.check()
+    attempt.definition.host.emit(Event("started", attempt.task, attempt.id, attempt.attempt))
+
+
+def _call_wrapped(attempt: Attempt, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    with contextlib.ExitStack() as stack:
+        for wrapper in attempt.definition.host.wrappers:
+            if (scope := wrapper(attempt)) is not None:
+                stack.enter_context(_checked_sync(scope))
+        try:
+            return attempt.definition.function(*args, **kwargs)
+        except BaseException as error:
+            attempt.failure = failure_of(error)  # stands even if a wrapper swallows the error
+            raise
+
+
+def _checked_sync(scope: Any) -> Any:
+    if not hasattr(scope, "__enter__"):
+        raise InvalidArguments("A `def` job cannot be wrapped in an async context manager; return None for it.")
+    return scope
+
+
+async def _call_async(attempt: Attempt, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    async with contextlib.AsyncExitStack() as stack:
+        for wrapper in attempt.definition.host.wrappers:
+            if hasattr(scope := wrapper(attempt), "__aenter__"):
+                await stack.enter_async_context(scope)
+            elif scope is not None:
+                stack.enter_context(scope)
+        try:
+            return await attempt.definition.function(*args, **kwargs)
+        except BaseException as error:
+            attempt.failure = failure_of(error)
+            raise
+
+
+def cancel_on_stop(attempt: Attempt, task: Any) -> None:
+    """Have a stop cancel this asyncio task; but a shutdown, only when its grace is over."""
+
+    def cancel() -> None:
+        if attempt.stop_reason != SHUTDOWN or attempt.abandoned:
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    attempt.on_stop = cancel
+
+
+def _run_loop(attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine that finds itself in a thread or a child process."""
+    import asyncio
+
+    async def cancellable() -> Any:
+        cancel_on_stop(attempt, asyncio.current_task())
+        if attempt.stop_reason and attempt.on_stop:
+            attempt.on_stop()
+        return await coroutine
+
+    return asyncio.run(cancellable())
+
+
+def _keep(attempt: Attempt, value: object) -> None:
+    try:
+        attempt.result = attempt.definition.signature.result.encode(value)
+    except SideworkError as error:  # running it again would only repeat its effects
+        attempt.failure = Failure("fail", _headline(error))
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, Retry):
+        return Failure("retry", _headline(error), delay=error.delay)
+    kind = "fail" if isinstance(error, Fail) else "stopped" if _is_stop(error) else "error"
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames, limit=-200))
+    return Failure(kind, _headline(error), diagnostic(text, MAX_TRACEBACK))
+
+
+def _is_stop(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_stop, error.exceptions))
+    return isinstance(error, Cancelled) or type(error).__name__ == "CancelledError"
+
+
+def _headline(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message could not be made)"
+    return diagnostic(f"{type(error).__name__}: {message}" if message else type(error).__name__, MAX_ERROR)

@@ -1,0 +1,68 @@
+"""Turning due ticks into jobs. Every worker does this; a tick goes to the one whose write comes first."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from sidework.store import Store
+from sidework.store.lanes import Lane
+from sidework.store.schedules import Tick
+from sidework.tasks.host import Host, log
+from sidework.values import schedules as changes
+from sidework.values.errors import SideworkError
+from sidework.values.schedules import Stored
+
+_MOST_TICKS = 5000  # in one write
+
+
+class Scheduler:
+    def __init__(self, host: Host, store: Store) -> None:
+        self._host, self._store = host, store
+
+    def declare(self, live: Mapping[int, int]) -> None:
+        """Bring the stored schedules into line with the code of the live workers."""
+        declarations, store = dict(self._host.declarations), self._store
+        while declarations:
+            rows, now = store.schedules.load(declarations), store.reads.now()
+            digests = store.workers.declarations(live)
+            changed = []
+            for name, definition in declarations.items():
+                row = rows.get(name) or Stored(name)
+                if (after := changes.declared(row, definition, digests.get(name, set()), now)) != row:
+                    changed.append(after)
+            if not changed or store.schedules.save(changed, routine=True):
+                return
+
+    def fire(self, live: Mapping[int, int]) -> set[Lane]:
+        """Queue a batch of due ticks. Returns the lanes that got jobs."""
+        now, due = self._store.schedules.due()
+        up_since = min(live.values(), default=now)
+        orphans = self._orphans([row for row, _ in due])
+        rows: list[Stored] = []
+        ticks: list[Tick] = []
+        for row, busy in due:
+            if len(ticks) < _MOST_TICKS:
+                row, times = (
+                    (replace(row, look_at=None), []) if row.name in orphans else _tick(row, now, up_since, busy)
+                )
+                rows.append(row)
+                ticks += [Tick.of(row, time) for time in times]
+        if rows and self._store.schedules.save(rows, ticks, routine=True):
+            return {(tick.task, tick.queue) for tick in ticks}
+        return set()
+
+    def _orphans(self, rows: list[Stored]) -> set[str]:
+        """Those that came from code which no live worker has. They sleep until one declares them again."""
+        foreign = {row.name for row in rows if row.versions and row.name not in self._host.declarations}
+        if foreign:
+            workers = self._store.workers
+            foreign -= workers.declarations({p.id for p in workers.pulses() if p.present is not False}).keys()
+        return foreign
+
+
+def _tick(row: Stored, now: int, up_since: int, busy: bool) -> tuple[Stored, list[int]]:
+    try:
+        return changes.ticked(row, now, up_since=up_since, busy=busy)
+    except SideworkError as error:  # such as a zone that this machine lacks; it must not hold up the others
+        log.error("Cannot work out the schedule %r, and will try again in a minute: %s", row.name, error)
+        return replace(row, look_at=now + changes.LATE), []
