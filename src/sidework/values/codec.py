@@ -16,6 +16,7 @@ MAX_BYTES = 16 * 1024 * 1024
 # A stored value that starts with this is a _Patched, not plain JSON.
 MARK = '{"$exact":'
 _MARK_BYTES = MARK.encode()
+_NOTHING = msgspec.Raw(b"")
 _NOT_FROM_TEXT = (bytes, bytearray, datetime, date, time, timedelta, UUID, Decimal)
 
 
@@ -25,7 +26,7 @@ class Unknown:
 
 class _Patched(msgspec.Struct, omit_defaults=True):
     patch: Patch | None = msgspec.field(name="$exact")
-    plain: msgspec.Raw = msgspec.Raw(b"")
+    plain: msgspec.Raw = _NOTHING
     needs: str | None = None  # the class that the reader's annotation has to supply
 
 
@@ -153,7 +154,7 @@ class Codec:
             return plain
         self._check_type(value)
         partial = patch is None or patch[0] in ("items", "values", "fields")
-        return _encode(_Patched(patch, msgspec.Raw(plain if partial else b"")))
+        return _encode(_Patched(patch, msgspec.Raw(plain) if partial else _NOTHING))
 
     def _check_type(self, value: object) -> None:
         msgspec.convert(value, self._annotation, builtin_types=_NOT_FROM_TEXT, dec_hook=_from_builtins)

@@ -9,9 +9,9 @@ import base64
 import math
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import fields
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 from uuid import UUID
@@ -142,13 +142,10 @@ def _traits(value: Any) -> object:
     return None
 
 
-@cache
 def _field_names(kind: Any) -> tuple[str, ...]:
     if hasattr(kind, "__pydantic_private__"):
         return (*kind.model_fields, "__pydantic_extra__", "__pydantic_private__")
     if hasattr(kind, "__dataclass_fields__"):
-        from dataclasses import fields
-
         return tuple(field.name for field in fields(kind))
     return tuple(getattr(kind, "__struct_fields__", ()))
 
