@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from support.apps import QUICK_RESCUE, App
+from support.browser import browser, page  # noqa: F401
 from support.postgres import PgBouncer, Postgres, fresh_database
 from support.processes import Process
 from support.proxy import Proxy
@@ -96,7 +97,7 @@ def private_postgres():
 
 @pytest.fixture
 def proxy(postgres_url):
-    """An unreliable route to `postgres_url`: `.url`, `.cut()`, `.swallow_reply(to=...)` and more."""
+    """An unreliable route to `postgres_url`: `.url`, `.cut()`, `.swallow_reply(...)` and more."""
     with Proxy(postgres_url) as proxy:
         yield proxy
 
