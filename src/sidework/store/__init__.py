@@ -14,6 +14,7 @@ from sidework.store.schedules import Schedules
 from sidework.store.search import Search
 from sidework.store.waits import Waits
 from sidework.store.workers import Workers
+from sidework.values.errors import DatabaseError
 
 
 def _driver_for(location: Location) -> Driver:
@@ -21,8 +22,12 @@ def _driver_for(location: Location) -> Driver:
         from sidework.store.sqlite import SQLiteDriver
 
         return SQLiteDriver(location)
-    from sidework.store.postgres import PostgresDriver
-
+    try:
+        from sidework.store.postgres import PostgresDriver
+    except ImportError as error:
+        raise DatabaseError(
+            'PostgreSQL needs psycopg. Install Sidework with its postgres extra, or: pip install "psycopg[binary]"'
+        ) from error
     return PostgresDriver(location)
 
 

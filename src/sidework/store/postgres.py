@@ -5,49 +5,26 @@ Behind a transaction pooler nothing is kept in the session: no prepared statemen
 
 import contextlib
 import itertools
-import os
 import socket
 import time
 from collections.abc import Callable, Collection
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import psycopg
 
 from sidework import system
 from sidework.store import schema
-from sidework.store.dialect import percent_style, translate
+from sidework.store.dialect import translate
 from sidework.store.driver import LOOK, Driver, Duplicate, Params, Presence, Record, Row, Script
 from sidework.store.location import Location
 from sidework.store.pool import Pool
+from sidework.store.postgres_link import Link, configure
 from sidework.values.codec import dump
 from sidework.values.errors import DatabaseError
 
-try:
-    import psycopg
-    from psycopg.conninfo import conninfo_to_dict
-    from psycopg.types.numeric import Int8BinaryDumper
-except ImportError as error:
-    raise DatabaseError(
-        "PostgreSQL needs psycopg, which Sidework's postgres extra brings. "
-        'Install it with: pip install "psycopg[binary]"'
-    ) from error
-
 Result = TypeVar("Result")
 
-_CONNECTION_DEFAULTS: dict[str, Any] = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 25_000,
-    "fallback_application_name": "sidework",
-    "client_encoding": "UTF8",
-}
-# A queue's size changes a thousandfold between two runs of ANALYZE, so plans must not follow statistics.
-_PLANNER = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
-_SESSION = _PLANNER | {
-    "plan_cache_mode": "force_generic_plan",
-    "default_transaction_isolation": "read committed",
-}
 # The server frees a vanished machine's lock after 15 + 4 * 5 seconds.
 _PRESENCE = {"tcp_keepalives_idle": "15", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "4"}
 _NO_IDLE_TIMEOUT = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
@@ -57,73 +34,18 @@ _HINTS_A_SECOND, _HINT_BURST = 200, 20
 _NOTIFY = "SELECT count(pg_notify(CAST(:channel AS text), hints.value)) FROM @values(hints)"
 
 
-def _configure(settings: dict[str, str], *, local: bool) -> str:
-    return "SELECT " + ", ".join(f"set_config('{k}', '{v}', {local})" for k, v in settings.items())
-
-
-_PER_TRANSACTION = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-    _configure(_PLANNER, local=True),
-)
-
-
 @lru_cache(512)
 def _statements(script: Script, notify: bool = False) -> tuple[str, ...]:
     sources = [script] if isinstance(script, str) else list(script)
     if notify:  # in the same statement, to save a round trip
         sources[-1] = f"WITH changed AS ({sources[-1]} RETURNING 1) SELECT count(*), ({_NOTIFY}) FROM changed"
-    return tuple(percent_style(translate(sql, "postgresql")) for sql in sources)
-
-
-def _changed(cursor: "psycopg.Cursor[Row]") -> int:
-    if cursor.pgresult is None or cursor.pgresult.nfields == 0:
-        return 0 if (cursor.statusmessage or "").startswith("SELECT") else cursor.rowcount
-    return int(cursor.fetchall()[0][0])
-
-
-class _Link:
-    """One connection."""
-
-    def __init__(self, url: str) -> None:
-        given = conninfo_to_dict(url)
-        options = {name: value for name, value in _CONNECTION_DEFAULTS.items() if name not in given}
-        self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None, **options)
-        self.connection.adapters.register_dumper(int, Int8BinaryDumper)
-        self._cursor = self.connection.cursor()
-        self._pid = os.getpid()
-        # A pooler answers the handshake itself, with a process id of its own making.
-        self.direct = self.run("SELECT pg_backend_pid()")[0][0] == self.connection.info.backend_pid
-
-    def run(self, sql: str) -> list[Row]:
-        cursor = self.connection.execute(sql.encode())
-        return cursor.fetchall() if cursor.description else []
-
-    def transact(self, statements: tuple[str, ...], params: Params) -> "list[psycopg.Cursor[Row]]":
-        """Run the statements as one transaction in one round trip: no lock waits for this process."""
-        if self.direct and len(statements) == 1:
-            return [self._cursor.execute(statements[0], params)]
-        with self.connection.pipeline():
-            if self.direct:
-                return [self.connection.execute(sql, params) for sql in statements]
-            for sql in ("BEGIN", *_PER_TRANSACTION):
-                self.connection.execute(sql)
-            cursors = [self.connection.execute(sql, params) for sql in statements]
-            self.connection.execute("COMMIT")
-            return cursors
-
-    def close(self) -> None:
-        if self._pid == os.getpid():
-            self.connection.close()
-
-    def abandon(self) -> None:
-        if not self.connection.closed:
-            system.disown(self.connection.fileno())
+    return tuple(translate(sql, "postgresql") for sql in sources)
 
 
 class _Seat(Presence):
     def __init__(self, driver: "PostgresDriver", worker: int) -> None:
         self._driver = driver
-        self._links: list[_Link] = []
+        self._links: list[Link] = []
         system.reset_after_fork(self)
         try:
             self.provable = self._hold(worker)
@@ -139,14 +61,14 @@ class _Seat(Presence):
         holder = self._connect()
         if not holder.direct:
             return False
-        holder.run(_configure(_PRESENCE, local=False))
+        holder.run(configure(_PRESENCE))
         # Shared, so that our own previous session, if it lingers, does not stand in the way.
         holder.run(f"SELECT pg_advisory_lock_shared({worker})")
         self._connect().run(f"LISTEN {self._driver.channel}")
         return True
 
-    def _connect(self) -> _Link:
-        link = _Link(self._driver.location.target)
+    def _connect(self) -> Link:
+        link = Link(self._driver.location.target)
         self._links.append(link)
         if link.direct:
             link.run(_NO_IDLE_TIMEOUT)
@@ -188,8 +110,8 @@ class PostgresDriver(Driver):
         self._hint_clock = 0.0
         self._last_hints: Collection[str] = ()
 
-    def _connect(self) -> _Link:
-        link = _Link(self.location.target)
+    def _connect(self) -> Link:
+        link = Link(self.location.target)
         try:
             if not schema.is_installed(link.run, self.engine):
                 link.run("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -201,9 +123,7 @@ class PostgresDriver(Driver):
                 "WHERE oid = CAST('sidework_meta' AS regclass)"
             )
             self.channel = f"sidework_{table}"
-            if link.direct:
-                link.run(_configure(_SESSION, local=False))
-                link.connection.prepare_threshold = 0
+            link.settle_in()
         except BaseException:
             link.close()
             raise
@@ -215,13 +135,13 @@ class PostgresDriver(Driver):
             cause = "its URL is not valid" if self.location.target in cause else cause  # it may be quoted whole
         return DatabaseError(f"Cannot use the database {self.location}: {cause}{consequence}")
 
-    def _borrow(self, consequence: str) -> _Link:
+    def _borrow(self, consequence: str) -> Link:
         try:
             return self._pool.borrow()
         except psycopg.Error as error:
             raise self.failure(error, consequence) from None
 
-    def _use(self, action: Callable[[_Link], Result], *, repeatable: bool = True, doubt: str = "") -> Result:
+    def _use(self, action: Callable[[Link], Result], *, repeatable: bool = True, doubt: str = "") -> Result:
         consequence = ""
         for tries in itertools.count(1):
             link = self._borrow(consequence)
@@ -251,17 +171,17 @@ class PostgresDriver(Driver):
 
     def read(self, sql: str, params: Params) -> list[Row]:
         statements, params = _statements(sql), self.with_clock(params)
-        return self._use(lambda link: link.transact(statements, params)[-1].fetchall())
+        return self._use(lambda link: link.rows(statements, params))
 
     def write(self, script: Script, params: Params, *, hints: Collection[str] = (), routine: bool = False) -> int:
         # Routine writes are synced too: a claim lost in a server crash would start a running job again.
         notify = bool(hints) and self._may_hint(hints)
         statements, values = _statements(script, notify), self.with_clock(params)
 
-        def commit(link: _Link) -> int:
+        def commit(link: Link) -> int:
             if notify:
                 values.update(self.notification(hints)[1])
-            return sum(map(_changed, link.transact(statements, values)))
+            return link.changes(statements, values)
 
         doubt = "" if routine else " (the connection broke during a write, which may or may not be stored)"
         return self._use(commit, repeatable=not routine, doubt=doubt)
@@ -286,7 +206,7 @@ class PostgresDriver(Driver):
     ) -> list[Record]:
         statements = _statements((*script[:-1], f"{script[-1]} RETURNING {columns}"))
         params = self.with_clock(params)
-        rows = self._use(lambda link: link.transact(statements, params)[-1].fetchall(), repeatable=False)
+        rows = self._use(lambda link: link.rows(statements, params), repeatable=False)
         return list(itertools.starmap(record, rows))
 
     def announce(self, hints: Collection[str]) -> None:

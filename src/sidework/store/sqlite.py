@@ -128,14 +128,16 @@ class SQLiteDriver(Driver):
                     raise DatabaseError(f"Cannot use the database {self.path}: {_cause(error)}.") from error
             waited = time.monotonic() - began
             if waited > patience:
-                raise self._locked(waited)
+                raise self._locked(waited if patience > _ROUTINE_PATIENCE else None)
             if waited > _OWN_LOCK_PATIENCE and not suspected:
                 suspected = True
                 if self._may_wait_for_itself():
                     raise self._locked(waited)
             time.sleep(0.001)  # some kinds of contention are reported without any wait
 
-    def _locked(self, waited: float) -> DatabaseError:
+    def _locked(self, waited: float | None) -> DatabaseError:
+        if waited is None:
+            return DatabaseError(f"The database {self.path} is locked by another connection's write.")
         return DatabaseError(
             f"The database {self.path} is locked: another connection has been writing for {waited:.0f} s. "
             "If that is your own open transaction, enqueue inside it: task.using(connection=...).enqueue()."

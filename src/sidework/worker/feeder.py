@@ -43,7 +43,8 @@ class Feeder:
         if time.monotonic() - self._finished_at > PATIENCE:
             self._ahead = 0
         self.pool.low_water = self._ahead // 2
-        return 0 if self.pool.waiting > self.pool.low_water else self.pool.size + self._ahead - self.pool.busy
+        free = self.pool.size - self.pool.busy
+        return free + self._ahead if free > 0 or self.pool.waiting <= self.pool.low_water else 0
 
     def feed(self, before: int = LAST_PLACE) -> None:
         """Fill the pool with the first jobs in line, or only with those ahead of a place."""

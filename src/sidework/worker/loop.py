@@ -122,7 +122,7 @@ class Worker:
         return True
 
     def _report(self, error: Exception) -> None:
-        if str(error) != self._trouble and not (self._trouble and "is locked" in str(error)):
+        if str(error) != self._trouble:
             log.error("%s The worker keeps trying.", error, exc_info=not isinstance(error, DatabaseError))
         self._trouble = str(error)
         self._rescue.after_outage()
@@ -248,7 +248,7 @@ class Worker:
             self._membership.revision = None
             self._beating.at = 0.0
         if self._declared_among != self._rescue.live.keys():
-            self._scheduler.declare(self._rescue.live)
+            self._scheduler.declare(self._rescue.live, joining=self._declared_among is None)
             self._declared_among = set(self._rescue.live)
         return IDLE_POLL
 
@@ -257,7 +257,6 @@ class Worker:
         self._rescue.reconcile()
         self._settler.save_tallies()
         self._dispatcher.isolation.retire_idle()
-        self._declared_among = None if len(self._host.declarations) < 100 else self._declared_among
         return rescue.BEAT_EVERY
 
     def _deadline(self) -> float:

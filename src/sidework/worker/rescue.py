@@ -86,7 +86,9 @@ class Rescue:
         running = self._store.claims.running()
         ours = {job.id: job.claim for job in running if job.worker == self._worker}
         for job_id, attempt in self._held.items():
-            if ours.pop(job_id, None) != attempt.claim:
+            if ours.get(job_id) == attempt.claim:
+                del ours[job_id]
+            else:
                 attempt.ask_to_stop(LOST)
         self._settler.add_endings([Ending(job_id, claim) for job_id, claim in ours.items()])
         if strangers := {job.worker for job in running} - {self._worker, *self.live}:

@@ -13,25 +13,31 @@ from sidework.values.errors import SideworkError
 from sidework.values.schedules import Stored
 
 _MOST_TICKS = 5000  # in one write
+_DECLARE_BATCH = 50  # few enough that other workers' ticks seldom change one meanwhile
 
 
 class Scheduler:
     def __init__(self, host: Host, store: Store) -> None:
         self._host, self._store = host, store
 
-    def declare(self, live: Mapping[int, int]) -> None:
-        """Bring the stored schedules into line with the code of the live workers."""
+    def declare(self, live: Mapping[int, int], *, joining: bool) -> None:
+        """Bring the stored schedules into line with the code of the live workers.
+
+        A joining worker writes even the unchanged ones, which overtakes anyone about to put them to sleep.
+        """
         declarations, store = dict(self._host.declarations), self._store
-        while declarations:
-            rows, now = store.schedules.load(declarations), store.reads.now()
-            digests = store.workers.declarations(live)
+        names, digests = list(declarations), store.workers.declarations(live) if declarations else {}
+        while names:
+            some = names[-_DECLARE_BATCH:]
+            rows, now = store.schedules.load(some), store.reads.now()
             changed = []
-            for name, definition in declarations.items():
+            for name in some:
                 row = rows.get(name) or Stored(name)
-                if (after := changes.declared(row, definition, digests.get(name, set()), now)) != row:
+                after = changes.declared(row, declarations[name], digests.get(name, set()), now)
+                if joining or after != row:
                     changed.append(after)
             if not changed or store.schedules.save(changed, routine=True):
-                return
+                del names[-_DECLARE_BATCH:]
 
     def fire(self, live: Mapping[int, int]) -> set[Lane]:
         """Queue a batch of due ticks. Returns the lanes that got jobs."""
