@@ -103,6 +103,7 @@ _ENDED = """@rows(ended: id text, claim bigint, state text, outcome text, failur
     delay bigint, error text, traceback text, started bigint)"""
 _STILL_OURS = "sidework_jobs.id @equals(ended.id) AND sidework_jobs.claim = ended.claim"
 _STARTED = "coalesce(@now - :clock + ended.started, started_at)"
+_FAILED = f"FROM {_ENDED} CROSS JOIN sidework_jobs WHERE {_STILL_OURS} AND ended.state = 'failed' AND stopping = 0"
 _END = (
     f"""
     INSERT INTO sidework_attempts (job, number, outcome, started_at, finished_at, error, traceback)
@@ -111,10 +112,9 @@ _END = (
     ON CONFLICT DO NOTHING""",
     f"""
     UPDATE sidework_schedules SET
-        paused = 'Stopped on error: ' || failed.error, next_run = NULL, look_at = NULL, revision = revision + 1
-    FROM (SELECT schedule, ended.error FROM {_ENDED} CROSS JOIN sidework_jobs
-          WHERE {_STILL_OURS} AND ended.state = 'failed' AND stopping + 0 = 0) AS failed
-    WHERE name @equals(failed.schedule) AND stop_on_error = 1 AND paused IS NULL""",
+        paused = 'Stopped on error: ' || (SELECT max(ended.error) {_FAILED} AND schedule || '' = name),
+        next_run = NULL, look_at = NULL, revision = revision + 1
+    WHERE name @among(SELECT schedule {_FAILED}) AND stop_on_error = 1 AND paused IS NULL""",
     f"""
     UPDATE sidework_jobs SET
         state = CASE WHEN stopping = 1 THEN 'cancelled' ELSE ended.state END,

@@ -106,7 +106,7 @@ TABLES = {
 _INDEXES = (
     "UNIQUE INDEX sidework_jobs_id ON sidework_jobs (id)",
     "INDEX sidework_jobs_lanes ON sidework_jobs (state, task, queue, place)",
-    "INDEX sidework_jobs_due ON sidework_jobs (run_at) WHERE state = 'scheduled'",
+    "INDEX sidework_jobs_due ON sidework_jobs (state, run_at) WHERE state = 'scheduled'",
     "INDEX sidework_jobs_stopping ON sidework_jobs (worker) WHERE stopping = 1",
     "UNIQUE INDEX sidework_jobs_tick ON sidework_jobs (schedule, scheduled_for) WHERE schedule IS NOT NULL",
     "INDEX sidework_jobs_runs ON sidework_jobs (schedule, state, place) WHERE schedule IS NOT NULL",

@@ -69,6 +69,12 @@ class Task(Generic[P, Returned, R]):
 
         return "=" + sha256(key.encode(errors="backslashreplace")).hexdigest()
 
+    def profile(self) -> dict[str, Any]:
+        """What a worker publishes about this task, for tools that lack its code."""
+        options = self.options
+        facts = {"queue": options.queue, "priority": options.priority, "positional": self.signature.positional_names()}
+        return facts | (options.limits.describe() if options.limits else {})
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:
         return self.function(*args, **kwargs)
 

@@ -105,6 +105,9 @@ class Signature:
         extra = bound.arguments.pop(self._variadic(_Kind.VAR_KEYWORD), {})
         return {**extra, **bound.arguments}
 
+    def positional_names(self) -> list[str]:
+        return [parameter.name for parameter in self._positional]
+
     def parameter_names(self) -> list[str]:
         return [p.name for p in self._signature.parameters.values() if p.kind is not _Kind.VAR_KEYWORD]
 

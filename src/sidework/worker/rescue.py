@@ -35,9 +35,7 @@ class Membership:
     def renew(self) -> None:
         host, revision = self._host, self._host.revision
         self.presence = self.presence or self._store.driver.attend(self._worker)
-        tasks = {
-            name: task.options.limits.describe() if task.options.limits else {} for name, task in host.tasks.items()
-        }
+        tasks = {name: task.profile() for name, task in host.tasks.items()}
         profile = Profile(socket.gethostname(), os.getpid(), self._threads, self._queues, tasks)
         digests = {name: definition.digest for name, definition in dict(host.declarations).items()}
         self._store.workers.register(self._worker, self.presence.provable, profile, digests)
