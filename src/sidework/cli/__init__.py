@@ -1,14 +1,22 @@
 """The `sidework` command."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
 
-from sidework.values.errors import SideworkError
+from sidework.cli.common import say
+from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue, NotFound, ResultTimeout, SideworkError
 
 # Each command's module is imported only when it is used, so that a worker starts fast and stays small.
-_COMMANDS = {"worker": "worker"}
+_COMMANDS = {
+    "worker": "worker",
+}
+
+# Any other error gives 1. Click gives 2 for a mistake in the options.
+_EXIT_CODES = {InvalidValue: 2, InvalidArguments: 2, NotFound: 3, DatabaseError: 4, ResultTimeout: 5}
 
 
 class _Commands(click.Group):
@@ -23,10 +31,13 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SideworkError as error:
-            raise click.ClickException(str(error)) from None
+            say(f"Error: {error}", err=True)
+            ctx.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
 
 
 @click.group("sidework", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sidework")
 def main() -> None:
     """Background and scheduled jobs for Python web apps."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # stored text may not fit the terminal's encoding

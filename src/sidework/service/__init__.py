@@ -1,0 +1,1 @@
+"""A worker as a process of its own, and the supervision of several."""
