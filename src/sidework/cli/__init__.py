@@ -13,6 +13,7 @@ from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue
 # Each command's module is imported only when it is used, so that a worker starts fast and stays small.
 _COMMANDS = {
     "worker": "worker",
+    "copy": "copy",
 }
 
 # Any other error gives 1. Click gives 2 for a mistake in the options.
