@@ -8,7 +8,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-pooled test-slow lint bench
+.PHONY: demo test test-pooled test-slow lint bench chaos soak
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/sidework demo $(ARGS)
@@ -23,6 +23,13 @@ test-pooled: $(VENV)/.installed-test
 # Outages and waits at full length, which `make test` scales down.
 test-slow: $(VENV)/.installed-test
 	$(PYTEST) -m slow $(ARGS)
+
+# A thousand faults against both databases; and twenty calm minutes on each, watching for growth.
+chaos: $(VENV)/.installed-test
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m chaos $(ARGS)
+
+soak: $(VENV)/.installed-test
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m chaos --soak 20 --rate 1000 $(ARGS)
 
 # mypy needs the test group too: it holds the libraries that the integrations import.
 lint: $(VENV)/.installed-lint $(VENV)/.installed-test

@@ -45,12 +45,15 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        if (self._folder / "data/postmaster.pid").exists():
+        if self.is_up():
             self.crash()
         shutil.rmtree(self._folder)
 
     def start(self):
         self._run(self._pg_ctl, "start", "--pgdata=data", "--log=log", "--wait")
+
+    def is_up(self):
+        return (self._folder / "data/postmaster.pid").exists()
 
     def stop(self):
         self._run(self._pg_ctl, "stop", "--pgdata=data", "--mode=fast", "--wait")

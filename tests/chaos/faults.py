@@ -1,0 +1,145 @@
+"""Each fault takes the world and a source of chance, does its harm, and undoes it."""
+
+import signal
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from chaos.world import WORKERS
+from support import connect, sql, wait_for
+from support.programs import run
+
+
+def kill_worker(world, chance):
+    slot = chance.randrange(WORKERS)
+    world.disturb(world.workers[slot])
+    world.workers[slot].kill()
+    world.workers[slot] = world.start_worker(slot)
+
+
+def terminate_worker(world, chance):
+    slot = chance.randrange(WORKERS)
+    worker = world.workers[slot]
+    wait_for(lambda: world.registered(worker))
+    world.disturb(worker, delay=0.5)  # the grace
+    assert worker.terminate() == 0, worker.output
+    world.workers[slot] = world.start_worker(slot)
+
+
+def kill_producer(world, chance):
+    world.producer.kill()
+    world.producer = world.start_producer()
+
+
+@contextmanager
+def frozen(worker):
+    worker.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        worker.signal(signal.SIGCONT)
+
+
+def freeze_worker(world, chance):
+    """It keeps its presence, so it must keep its jobs."""
+    with frozen(chance.choice(world.workers)):
+        time.sleep(chance.choice([0.1, 0.3, 0.3, 0.3, 4]))
+
+
+def oust_worker(world, chance):
+    """It is taken for dead in mid-job, and comes back with stale results."""
+    worker = chance.choice(world.workers)
+    wait_for(lambda: world.registered(worker))
+    [number] = [int(each.id, 16) for each in world.jobs.workers() if each.pid == worker.pid]
+    holding = f"SELECT 1 FROM sidework_jobs WHERE state = 'running' AND task = 'slow' AND worker = {number}"
+    world.jobs.named("slow").enqueue_many([(0.3,)] * 12)
+    deadline = time.monotonic() + 2
+    while not world.jobs.store.driver.read(holding, {}) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    time.sleep(0.05)
+    world.disturb(worker)
+    with frozen(worker):
+        if world.server:
+            holders = f"pg_locks WHERE locktype = 'advisory' AND objid = {number % 2**32}"
+            sql(world.url, f"SELECT pg_terminate_backend(pid) FROM {holders}")
+        else:
+            for lock in Path(f"{world.jobs.location}-sidework").glob(f"{number}.*"):
+                lock.unlink()
+        time.sleep(5.5)
+        world.observe()
+    if not world.server:  # without its lock file it would stay at the mercy of its heartbeat
+        time.sleep(1)
+        slot = world.workers.index(worker)
+        world.disturb(worker)
+        worker.kill()
+        world.workers[slot] = world.start_worker(slot)
+
+
+def fork_producer(world, chance):
+    (world.folder / "fork").touch()
+
+
+def jump_clock(world, chance):
+    world.set_clock(world.shift + chance.choice([-3, -1, 2, 5, 3600]))
+
+
+def hold_write_lock(world, chance, seconds=0.5):
+    with closing(connect(world.url)) as connection:
+        connection.execute("LOCK TABLE sidework_jobs IN EXCLUSIVE MODE" if world.server else "BEGIN IMMEDIATE")
+        time.sleep(seconds)
+
+
+def hold_write_lock_for_long(world, chance):
+    hold_write_lock(world, chance, 20)
+
+
+def crash_server(world, chance):
+    world.server.crash()
+    time.sleep(chance.uniform(0, 1))
+    world.server.start()
+    time.sleep(1)  # for all to reconnect: a worker that is frozen before it has is rightly taken for dead
+
+
+def drop_connections(world, chance):
+    sql(world.url, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'sidework'")
+    time.sleep(0.5)
+
+
+def partition(world, chance, seconds=2):
+    run("ip", "link", "set", "here", "down")
+    time.sleep(seconds)
+    run("ip", "link", "set", "here", "up")
+
+
+def partition_for_long(world, chance):
+    worker = world.workers[-1]
+    wait_for(lambda: world.registered(worker))
+    world.disturb(worker)
+    run("ip", "link", "set", "here", "down")
+    wait_for(lambda: all(each.pid != worker.pid for each in world.jobs.workers()), 60, what="its jobs' rescue")
+    run("ip", "link", "set", "here", "up")
+    wait_for(lambda: world.registered(worker), 60, what="its return")
+
+
+def fill_disk(world, chance):
+    filler = world.disk / "filler"
+    subprocess.run(["sh", "-c", f"cat /dev/zero > {filler}"], capture_output=True, check=False)
+    time.sleep(2)
+    filler.unlink()
+    if world.server and not world.server.is_up():  # it gives up when its log cannot grow
+        world.server.start()
+    time.sleep(1)
+
+
+def weighted(world):
+    """The faults that this world can suffer, each with its share."""
+    faults = {kill_worker: 25, terminate_worker: 12, kill_producer: 12, freeze_worker: 12, fork_producer: 10}
+    faults |= {jump_clock: 8, hold_write_lock: 8, oust_worker: 2}
+    if world.server:
+        faults |= {crash_server: 4, drop_connections: 8}
+    if world.disk:
+        faults |= {fill_disk: 1, hold_write_lock_for_long: 0.2}
+    if world.remote_host:
+        faults |= {partition: 3, partition_for_long: 0.2}
+    return faults
