@@ -1,13 +1,12 @@
 """One run of a job in a worker: its view of itself, its durable notes, and how it ended."""
 
 import inspect
-import logging
 import threading
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import msgspec
@@ -15,11 +14,12 @@ import msgspec
 from sidework.store import Store
 from sidework.store.claims import Claimed
 from sidework.tasks.current import CurrentJob
+from sidework.tasks.host import log
 from sidework.tasks.job import Job
-from sidework.tasks.task import AnyTask
+from sidework.tasks.task import AnyTask, Task
 from sidework.values.codec import Codec
 from sidework.values.durations import Duration, to_seconds
-from sidework.values.errors import DatabaseError, InvalidArguments
+from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue
 from sidework.values.instants import to_datetime
 from sidework.values.signals import Cancelled
 from sidework.values.signature import annotation_of
@@ -28,15 +28,15 @@ from sidework.values.text import checked_name
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CANCELLED, TIMED_OUT, SHUTDOWN, LOST = (
-    "it was cancelled",
-    "it timed out",
-    "its worker is stopping",
-    "it was lost",
-)
+# Why an attempt has to stop.
+CANCELLED = "it was cancelled"
+TIMED_OUT = "it timed out"
+SHUTDOWN = "its worker is stopping"
+LOST = "it is no longer this worker's"
+
+MAX_LOG = 64_000  # characters for each attempt: the start, and the newest
 
 _CHECKPOINT = Codec(Any, "the checkpoint")
-log = logging.getLogger("sidework")
 
 
 class Failure(msgspec.Struct, array_like=True):
@@ -57,6 +57,7 @@ class Attempt(CurrentJob):
     log_text: str | None = None
     stored: tuple[object, object] = (None, None)  # the progress and log as last written
     prepared = False
+    warned = False  # a check has raised Cancelled
     abandoned = False  # the worker waits no longer
     on_stop: Callable[[], object] | None = None
 
@@ -101,8 +102,9 @@ class Attempt(CurrentJob):
 
     def abandon(self) -> None:
         self.abandoned = True
-        self.ask_to_stop(SHUTDOWN)
-        if self.on_stop:
+        if not self.stop_reason:
+            self.ask_to_stop(SHUTDOWN)
+        elif self.on_stop:
             self.on_stop()
 
     @property
@@ -112,23 +114,30 @@ class Attempt(CurrentJob):
 
     def check(self) -> None:
         if self.stop_reason:
+            self.warned = True
             raise Cancelled(f"Job {self.id} has to stop: {self.stop_reason}.")
 
     def sleep(self, duration: Duration) -> None:
         self._stop_signal.wait(min(to_seconds(duration, "The time to sleep"), threading.TIMEOUT_MAX))
         self.check()
 
+    def keep_log(self, line: str) -> None:
+        # No call comes between reading and assigning, so a job's threads lose none of each other's lines.
+        self.log_text = f"{self.log_text or ''}{line}\n"
+        if len(self.log_text) > MAX_LOG:
+            self.log_text = f"{self.log_text[: MAX_LOG // 4]}\n[lines cut]\n{self.log_text[-MAX_LOG // 2 :]}"
+
     def patiently(self, action: Callable[[], T]) -> T:
         """Use the database, waiting out an outage, which is not the job's fault."""
-        warned = False
+        logged = False
         while True:
             try:
                 return action()
             except DatabaseError as error:
                 self.check()
-                if not warned:
+                if not logged:
                     log.warning("Job %s waits for the database: %s", self.id, error)
-                warned = True
+                logged = True
                 time.sleep(0.25)
 
     def _load(self, name: str) -> str | None:
@@ -152,46 +161,54 @@ class Attempt(CurrentJob):
         self._save("checkpoint", _CHECKPOINT.encode(value))
         self._checkpoint = value
 
-    @cached_property
-    def _steps_seen(self) -> Counter[str]:
-        return Counter()
+    @contextmanager
+    def _stepping(self, name: str, function: Callable[..., Any]) -> Iterator[tuple[str, Codec]]:
+        """A step's note and codec.
 
-    def _next_step(self, name: str, function: Callable[..., Any]) -> tuple[str, Codec]:
-        """The step's note and codec. A name that recurs, as in a loop, is numbered in order."""
+        A name cannot recur. Numbering the repeats would hand one item's value to another as soon as a later attempt
+        loops over other items, or in another order.
+        """
         self.check()
-        self._steps_seen[checked_name(name, "A step's name")] += 1
-        number = self._steps_seen[name]
-        plain = inspect.unwrap(function)
-        declared = plain if inspect.isclass(plain) else getattr(plain, "__annotations__", {}).get("return", Any)
-        codec = _step_codec(annotation_of(plain, declared), name)
-        return f"step:{name}" if number == 1 else f"step:{name}\t{number}", codec
+        taken: set[str] = vars(self).setdefault("_step_names", set())
+        if checked_name(name, "A step's name") in taken:
+            raise InvalidValue(
+                f"This job has a step named {name!r} already. Give each its own name, as in f'{name} {{item.id}}'."
+            )
+        taken.add(name)
+        try:
+            yield f"step:{name}", Codec(_return_annotation(function), f"the value of step {name!r}")
+        except BaseException:
+            taken.discard(name)  # the job may try it again
+            raise
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if inspect.iscoroutinefunction(getattr(function, "function", function)):
+        if inspect.iscoroutinefunction(function.function if isinstance(function, Task) else function):
             return cast(T, self.astep(name, function, *args, **kwargs))
-        note, codec = self._next_step(name, function)
-        if (stored := self._load(note)) is not None:
-            return cast(T, codec.decode(stored))
-        value = function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            value.close()
-            raise InvalidArguments(f"Step {name!r} returned a coroutine. Use `await job.astep(...)` for it.")
-        self._save(note, codec.encode(value))
-        return value
+        with self._stepping(name, function) as (note, codec):
+            if (stored := self._load(note)) is not None:
+                return cast(T, codec.decode(stored))
+            value = function(*args, **kwargs)
+            if inspect.iscoroutine(value):
+                value.close()
+                raise InvalidArguments(f"Step {name!r} returned a coroutine. Use `await job.astep(...)` for it.")
+            self._save(note, codec.encode(value))
+            return value
 
     async def astep(
         self, name: str, function: Callable[P, Awaitable[T] | T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         from asyncio import to_thread
 
-        note, codec = self._next_step(name, function)
-        if (stored := await to_thread(self._load, note)) is not None:
-            return cast(T, codec.decode(stored))
-        value: T = await super().astep(name, function, *args, **kwargs)
-        await to_thread(self._save, note, codec.encode(value))
-        return value
+        with self._stepping(name, function) as (note, codec):
+            if (stored := await to_thread(self._load, note)) is not None:
+                return cast(T, codec.decode(stored))
+            value: T = await super().astep(name, function, *args, **kwargs)
+            await to_thread(self._save, note, codec.encode(value))
+            return value
 
 
-@lru_cache(1024)
-def _step_codec(annotation: Any, name: str) -> Codec:
-    return Codec(annotation, f"the value of step {name!r}")
+def _return_annotation(function: Callable[..., Any]) -> Any:
+    plain = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if inspect.isclass(plain):
+        return plain
+    return annotation_of(plain, getattr(plain, "__annotations__", {}).get("return", Any))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
 from datetime import datetime
+from operator import index
 from typing import Any, ParamSpec, TypeVar
 
 from sidework.tasks.job import Job
@@ -15,10 +16,12 @@ from sidework.values.errors import InvalidValue
 P = ParamSpec("P")
 T = TypeVar("T")
 
+Report = tuple[float, float | None, str | None]  # done, total, message: one tuple, so that it is read whole
+
 
 class CurrentJob:
     stop_reason: str | None = None
-    reported: tuple[float, float | None, str | None] | None = None  # the newest progress
+    reported: Report | None = None
     _checkpoint: Any = None
 
     @property
@@ -64,25 +67,31 @@ class CurrentJob:
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, which touches only memory. A total or message that is left out stays as it was."""
-        if self.reported:
-            total = self.reported[1] if total is None else total
-            message = self.reported[2] if message is None else message
-        self.reported = _number(done), None if total is None else _number(total), message and str(message)
-        if self.stop_reason:
-            self.check()
+        if total is None and self.reported:
+            total = self.reported[1]
+        self._report(done, total, message)
 
-    def track(self, items: Iterable[T], total: int | None = None, message: str | None = None) -> Iterator[T]:
-        """Yield the items, reporting progress and checking for a stop before each."""
+    def _report(self, done: float, total: float | None, message: str | None) -> Report:
+        if message is None and self.reported:
+            message = self.reported[2]
+        report = _number(done), None if total is None else _number(total), None if message is None else str(message)
+        self.reported = report
+        self.check()
+        return report
+
+    def track(
+        self, items: Iterable[T], total: float | None = None, message: str | None = None, *, start: int = 0
+    ) -> Iterator[T]:
+        """Yield the items, reporting progress and checking for a stop before each. `start` were done earlier."""
         if total is None and isinstance(items, Sized):
-            total = len(items)
-        self.reported = None
-        self.progress(0, total, message)
-        _, counted, message = self.reported or (0, None, None)
-        for done, item in enumerate(items, 1):
+            total = start + len(items)
+        report = self._report(start, total, message)
+        total = report[1]
+        for done, item in enumerate(items, index(start) + 1):
             if self.stop_reason:
                 self.check()
             yield item
-            self.reported = done, counted, message
+            self.reported = done, total, (self.reported or report)[2]  # the loop's body may have set a message
 
     def sleep(self, duration: Duration) -> None:
         """Sleep, but raise Cancelled as soon as the job is asked to stop. In `async def`, use asyncio.sleep."""
@@ -91,7 +100,7 @@ class CurrentJob:
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function once for this job: a later attempt gets the stored value without the call.
 
-        For an `async def` function, await what this returns.
+        Each step of a job needs a name of its own. For an `async def` function, await what this returns.
         """
         return function(*args, **kwargs)
 
@@ -106,8 +115,8 @@ class CurrentJob:
 def _number(value: float) -> float:
     if type(value) is int:
         return value
-    if not math.isfinite(number := float(value)):
-        raise InvalidValue(f"Progress is counted in finite numbers, not {value!r}.")
+    if not hasattr(value, "__float__") or not math.isfinite(number := float(value)):
+        raise InvalidValue(f"Progress is counted in finite numbers, not {value!r:.80}.")
     return int(number) if number.is_integer() else number
 
 

@@ -1,89 +1,120 @@
 """The process in which isolated jobs run. sidework.worker.isolation is the other end."""
 
 import contextlib
+import faulthandler
 import importlib
+import io
 import logging
 import signal
 import sys
 import threading
+import time
 import traceback
 from contextvars import Context
-from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
-
-import msgspec
 
 from sidework import system
 from sidework.store.claims import BEGUN, Claimed
 from sidework.tasks.attempt import Attempt
+from sidework.tasks.current import Report
 from sidework.tasks.host import Host, every_host
 from sidework.tasks.task import AnyTask
 from sidework.values.text import diagnostic
-from sidework.worker import runner
-from sidework.worker.logs import capture_logs
+from sidework.worker import logs, runner
+from sidework.worker.channel import Channel
 from sidework.worker.settler import storable_progress
 
+GROWTH_LIMIT = 256 * 1024 * 1024  # of peak memory since the tasks were imported, after which the process is replaced
 _REPORT_EVERY = 0.05
-_GROWTH_LIMIT = 256 * 1024 * 1024  # of peak memory since the first job, after which the process is replaced
+
+
+class _RemoteAttempt(Attempt):
+    """Tells the worker at once, since this process may crash or freeze in the job's next line."""
+
+    prepared = True  # by the worker
+
+    def __init__(self, task: AnyTask, claimed: Claimed, claim: int, channel: Channel) -> None:
+        super().__init__(task, task.host.store, claimed, claim, BEGUN)
+        self._channel = channel
+        self._sending = threading.RLock()  # keeps reports in order, and ahead of the answer
+        self._sent: Report | None = None
+        self._quiet_until = 0.0
+        self._answered = False
+
+    def _report(self, done: float, total: float | None, message: str | None) -> Report:
+        report = super()._report(done, total, message)
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _REPORT_EVERY
+            self.send_progress()
+        return report
+
+    def send_progress(self) -> None:
+        with self._sending:
+            if (report := self.reported) and report is not self._sent and not self._answered:
+                self._sent = report
+                self._channel.send("progress", *storable_progress(report))
+
+    def keep_log(self, line: str) -> None:
+        if not self._answered:  # a thread that outlives its job must not write into the next one's log
+            self._channel.send("line", line)
+
+    def answer(self, *, swollen: bool) -> None:
+        with self._sending:
+            self.send_progress()
+            self._answered = True
+            self._channel.send("answer", self.result, self.failure, self.stop_reason, swollen)
 
 
 class _Child:
-    def __init__(self) -> None:
-        inherited = system.inherited_channel()
-        inherited.setblocking(True)
-        self._channel = Connection(inherited.detach())
-        self._sending = threading.Lock()
-        self._orders: SimpleQueue[tuple[str, list[Any]]] = SimpleQueue()
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._orders: SimpleQueue[_RemoteAttempt | tuple[str, str]] = SimpleQueue()
         self._tasks: dict[str, AnyTask] = {}
-        self._attempt: Attempt | None = None
-        self._sent: tuple[object, object] = None, None
+        self._attempt: _RemoteAttempt | None = None
+        self._settings: dict[str, Any] = {}
         self._setups: list[str] = []
-        self._url = ""
+        self._levels: dict[str, int] = {}
         self._memory_at_start = 0
 
     def serve(self) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
+        """Jobs run on the main thread, where signals and libraries that insist on it work."""
+        logging.root.addHandler(logs.Forwarder(lambda text: bool(self._attempt) and self._channel.send("record", text)))
+        threading.Thread(target=self._listen, name="sidework-child", daemon=True).start()
         while True:
-            order, details = self._orders.get()
-            self._send("answer", *(self._load(*details) if order == "load" else self._run()))
+            if isinstance(order := self._orders.get(), tuple):
+                self._channel.send("answer", self._load(*order))
+            else:
+                self._run(order)
+            del order  # with its arguments and result
 
     def _listen(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
+        try:
             while True:
-                if self._channel.poll(_REPORT_EVERY if self._attempt else None):
-                    self._receive(*msgspec.json.decode(self._channel.recv_bytes()))
-                else:
-                    self._send("report")
-        system.kill_own_family()  # the worker is gone
+                self._obey(self._channel.receive(_REPORT_EVERY if self._attempt else None))
+        except EOFError:
+            pass  # the worker is gone
+        except BaseException:
+            traceback.print_exc()
+        system.kill_own_family()
 
-    def _receive(self, order: str, *details: Any) -> None:
-        if order == "hello":
-            self._url, self._setups, level = details
-            logging.getLogger().setLevel(level)
-        elif order == "stop":
-            if attempt := self._attempt:
-                attempt.ask_to_stop(details[0])
-        else:
-            if order == "run":  # made here, so that a stop right behind it finds it
-                name, claimed, claim = details
-                task = self._tasks[name]
-                self._attempt = Attempt(task, task.host.store, Claimed(*claimed), claim, BEGUN)
-                self._attempt.prepared = True
-            self._orders.put((order, list(details)))
+    def _obey(self, message: list[Any] | None) -> None:
+        attempt = self._attempt
+        match message:
+            case ["run", name, claimed, claim]:  # the attempt is made here, so that a stop right behind finds it
+                self._attempt = _RemoteAttempt(self._tasks[name], Claimed(*claimed), claim, self._channel)
+                self._orders.put(self._attempt)
+            case ["stop", reason] if attempt:
+                attempt.ask_to_stop(reason)
+            case ["load", module, name]:
+                self._orders.put((module, name))
+            case ["hello", settings, setups, levels]:
+                self._settings, self._setups, self._levels = settings, setups, levels
+            case None if attempt:
+                attempt.send_progress()
 
-    def _send(self, kind: str, *answer: Any) -> None:
-        with self._sending:
-            attempt = self._attempt
-            news = (attempt.reported, attempt.log_text) if attempt else (None, None)
-            if answer or news != self._sent:
-                progress, text = news[0] and storable_progress(news[0]), news[1]
-                self._channel.send_bytes(msgspec.json.encode([kind, progress, text, *answer]))
-            self._sent = news
-            if answer:
-                self._attempt, self._sent = None, (None, None)
-
-    def _load(self, module: str, name: str) -> list[Any]:
+    def _load(self, module: str, name: str) -> str | None:
+        """Returns why the task cannot be had, if it cannot."""
         try:
             while self._setups:
                 setup, _, function = self._setups.pop(0).partition(":")
@@ -93,37 +124,46 @@ class _Child:
             if not self._find(name):
                 importlib.import_module(module)
         except BaseException as error:
-            return [diagnostic("".join(traceback.format_exception_only(error)).strip(), runner.MAX_ERROR)]
+            return diagnostic("".join(traceback.format_exception_only(error)).strip(), runner.MAX_ERROR)
         if not (host := self._find(name)):
-            return [f"importing {module} does not register the task {name}"]
-        if host.location.url != self._url:
-            host.configure(url=self._url)
+            return f"importing {module} does not register the task {name}"
+        if not any(task.host is host for task in self._tasks.values()):
+            host.configure(**self._settings)
+        for logger, level in self._levels.items():
+            logging.getLogger(logger).setLevel(level)
         self._tasks[name] = host.tasks[name]
         self._memory_at_start = system.peak_memory()
-        return [None]
+        return None
 
     def _find(self, name: str) -> Host | None:
         hosts = [host for host in every_host if name in host.tasks]
-        return max(hosts, key=lambda host: host.location.url == self._url, default=None)
+        return max(hosts, key=lambda host: host.location.url == self._settings["url"], default=None)
 
-    def _run(self) -> list[Any]:
-        attempt = self._attempt
-        assert attempt
+    def _run(self, attempt: _RemoteAttempt) -> None:
         Context().run(runner.run, attempt)
         for stream in (sys.stdout, sys.stderr):  # this process ends by being killed
             with contextlib.suppress(Exception):
                 stream.flush()
-        return [attempt.result, attempt.failure, system.peak_memory() - self._memory_at_start > _GROWTH_LIMIT]
+        self._attempt = None
+        attempt.answer(swollen=system.peak_memory() - self._memory_at_start > GROWTH_LIMIT)
 
 
-def main() -> None:
-    child = _Child()
+def _leave_signals_to_the_worker() -> None:
+    """A service manager signals every process of a service, but the worker decides when its children stop."""
+    usual = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
+    # A job's own forks, as in a multiprocessing pool, must still end when told to.
+    system.on_fork(after_in_child=lambda: [signal.signal(*pair) for pair in usual.items()])
+
+
+def main(argv: list[str]) -> None:
+    channel = Channel(system.inherited_channel())
     system.die_with_parent()
-    for number in (
-        signal.SIGTERM,
-        signal.SIGINT,
-    ):  # sent to a whole service; the worker decides for its children
-        signal.signal(number, lambda *_: None)
+    _leave_signals_to_the_worker()
+    sys.argv = argv  # the worker's, which the application's modules may read
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    if sys.stderr:
+        faulthandler.enable()  # shows where a crash happened
     Host.in_isolated_child = True
-    capture_logs()
-    child.serve()
+    logs.capture_logs()
+    _Child(channel).serve()

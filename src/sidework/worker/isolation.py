@@ -1,78 +1,101 @@
 """Running an attempt in a child process, which can be killed and whose crash harms no other job."""
 
 import contextlib
-import logging
+import inspect
 import signal
 import socket
 import sys
 import time
-from time import monotonic_ns
+from subprocess import TimeoutExpired
 from typing import Any
-
-import msgspec
 
 from sidework import system
 from sidework.store import Store
+from sidework.store.claims import monotonic_micros
 from sidework.tasks.attempt import SHUTDOWN, Attempt, Failure
 from sidework.tasks.host import Host, log
-from sidework.tasks.origin import why_not_importable
-from sidework.worker import runner
+from sidework.tasks.origin import importable_name, why_not_importable
+from sidework.worker import logs, runner
+from sidework.worker.channel import Channel
 
 SUSPECT_AFTER = 2  # a job that has been in this many dying workers runs isolated
 GIVE_UP_AFTER = 10  # and one that cannot be isolated fails after this many
-KILL_AFTER = 2.0  # seconds from asking a job to stop
 RETIRE_AFTER_JOBS, RETIRE_AFTER_IDLE = 10_000, 300.0
 _CHECK_EVERY = 0.05
-_MAIN = "from sidework.worker.child import main; main()"
 
 
 class _ChildGone(Exception):
-    pass
+    """It has died, or has had its time to stop."""
 
 
 class _Child:
     """A warm process that runs one attempt at a time. sidework.worker.child is the other end."""
 
     def __init__(self, host: Host, store: Store) -> None:
-        from multiprocessing.connection import Connection
-
+        # The path comes first, since Sidework itself may be importable only through it.
+        boot = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; from sidework.worker.child import main"
         ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
         with theirs:
-            # The path comes first, since Sidework itself may be importable only through it.
-            boot = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; {_MAIN}"
-            self._process = system.spawn([system.interpreter(), "-c", boot], theirs)
-        ours.setblocking(True)
-        self._channel = Connection(ours.detach())
+            self._process = system.spawn([system.interpreter(), "-c", f"{boot}; main({sys.argv!a})"], theirs)
         system.reset_after_fork(self)
-        self.loaded: set[str] = set()
-        self.jobs = 0
+        self._loaded: set[str] = set()
+        self.jobs_left = RETIRE_AFTER_JOBS
         self.idle_since = 0.0
-        self.send("hello", store.driver.location.url, host.setups, logging.getLogger().level)
+        settings = vars(host.settings) | {"url": store.driver.location.url}
+        self._channel.send("hello", settings, _setups(host), logs.export_levels())
 
-    def send(self, *message: Any) -> None:
-        with contextlib.suppress(OSError):  # its death is noticed when we listen
-            self._channel.send_bytes(msgspec.json.encode(message))
+    def load(self, attempt: Attempt) -> str | None:
+        """Have the child import the attempt's task. Returns why it could not, if it could not."""
+        task = attempt.definition
+        if task.name not in self._loaded:
+            self._channel.send("load", task.origin[0], task.name)
+            if reason := self._answer(attempt)[0]:
+                return str(reason)
+            self._loaded.add(task.name)
+        return None
 
-    def listen(self, attempt: Attempt) -> list[Any]:
-        """The child's next answer. Meanwhile passes on reports and any stop, and kills a child that ignores it."""
-        told, kill_at = None, float("inf")
-        while not attempt.abandoned and time.monotonic() < kill_at:
+    def run(self, attempt: Attempt) -> None:
+        attempt.check()
+        attempt.started = monotonic_micros()
+        self._channel.send("run", attempt.task, attempt.claimed, attempt.claim)
+        attempt.result, failure, stop_reason, swollen = self._answer(attempt)
+        attempt.failure = failure and Failure(*failure)
+        if stop_reason:  # a refused step tells the child first that the job is lost
+            attempt.ask_to_stop(stop_reason)
+        # What a stopped job has started must stop too, and so its process is not used again.
+        self.jobs_left = 0 if swollen or attempt.stop_reason else self.jobs_left - 1
+
+    def _answer(self, attempt: Attempt) -> list[Any]:
+        """Wait for the child's answer, passing on its reports and any request to stop."""
+        told, give_up_at = None, float("inf")
+        while not attempt.abandoned and time.monotonic() < give_up_at:
             if attempt.stop_reason != told:
-                self.send("stop", told := attempt.stop_reason)
-                kill_at = kill_at if told == SHUTDOWN else min(kill_at, time.monotonic() + KILL_AFTER)
-            try:
-                if not self._channel.poll(_CHECK_EVERY):
-                    if self.is_alive():  # its own children may keep the socket open
-                        continue
-                    raise EOFError
-                kind, progress, text, *answer = msgspec.json.decode(self._channel.recv_bytes())
-            except (EOFError, OSError):
-                raise _ChildGone from None
-            attempt.reported = tuple(progress) if progress else attempt.reported
-            attempt.log_text = text or attempt.log_text
-            if kind == "answer":
-                return list(answer)
+                self._channel.send("stop", told := attempt.stop_reason)
+                if told != SHUTDOWN:  # which has its own grace
+                    give_up_at = time.monotonic() + runner.TIME_TO_STOP
+            match self._receive():
+                case ["answer", *answer]:
+                    return answer
+                case ["progress", done, total, message]:
+                    attempt.reported = done, total, message
+                case ["line", line]:
+                    attempt.keep_log(line)
+                case ["record", record]:
+                    logs.handle_forwarded(record)
         raise _ChildGone
+
+    def _receive(self) -> list[Any] | None:
+        alive = self.is_alive()  # asked first, so that its last words are still read
+        try:
+            message = self._channel.receive(_CHECK_EVERY)
+        except EOFError:
+            with contextlib.suppress(TimeoutExpired):  # a kill now could hide its exit code
+                self._process.wait(1)
+            raise _ChildGone from None
+        if message is None and not alive:  # a process that it started is keeping the socket open
+            raise _ChildGone
+        return message
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -84,13 +107,20 @@ class _Child:
         self._channel.close()
         if self._process.stdin:
             self._process.stdin.close()
-        names = {number.value: number.name for number in signal.Signals}
-        return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({names.get(-code)})"
+        if code >= 0:
+            return f"exited with code {code}"
+        name = next((known.name for known in signal.Signals if known == -code), "unnamed")
+        return f"was killed by signal {-code} ({name})"
 
     def after_fork(self) -> None:
-        if not self._channel.closed and self._process.stdin:
-            system.disown(self._channel.fileno())
-            system.disown(self._process.stdin.fileno())
+        if (lifeline := self._process.stdin) and not lifeline.closed:
+            system.disown(lifeline.fileno())
+
+
+def _setups(host: Host) -> list[str]:
+    """What a child imports so that its jobs have the same surroundings as the worker's."""
+    wrappers = [each for each in host.wrappers if inspect.isfunction(each) and not why_not_importable(each)]
+    return [*host.setups, *(importable_name(wrapper.__module__) for wrapper in wrappers)]
 
 
 class Isolation:
@@ -102,62 +132,51 @@ class Isolation:
         self._closed = False
 
     def suspects(self, attempt: Attempt) -> bool:
+        """Whether the job may be what kills its workers, and something can be done about that."""
         crashes = attempt.claimed.crashes
         return crashes >= SUSPECT_AFTER and (
             crashes >= GIVE_UP_AFTER or not why_not_importable(attempt.definition.function)
         )
 
     def run(self, attempt: Attempt) -> None:
-        if not attempt.definition.options.isolated and not (attempt.claimed.crashes and self.suspects(attempt)):
-            return runner.run(attempt)
-        attempt.on_stop = _noticed_by_listening
+        if attempt.definition.options.isolated or (attempt.claimed.crashes and self.suspects(attempt)):
+            self._isolate(attempt)
+        else:
+            runner.run(attempt)
+
+    def _isolate(self, attempt: Attempt) -> None:
+        task, crashes = attempt.definition, attempt.claimed.crashes
+        attempt.on_stop = _noticed_while_waiting
         try:
             runner.prepare(attempt)
-            reason = why_not_importable(attempt.definition.function) if attempt.claimed.crashes else None
-            reason = reason or self._run_in_child(attempt)
+            reason = (crashes and why_not_importable(task.function)) or self._run_in_child(attempt)
         except BaseException as error:
             attempt.failure, reason = runner.failure_of(error), None
-        attempt.on_stop = None
-        if reason and not attempt.definition.options.isolated and attempt.claimed.crashes < GIVE_UP_AFTER:
+        if reason and not task.options.isolated and crashes < GIVE_UP_AFTER:
             log.warning("Job %s may be what kills its workers, but cannot be isolated: %s", attempt.id, reason)
-            return runner.run(attempt)
+            attempt.on_stop = None
+            runner.run(attempt)
+            return
         if reason:
-            crashed = f"{attempt.claimed.crashes} workers died running it, and " if attempt.claimed.crashes else ""
-            attempt.failure = Failure("fail", f"NotIsolated: {crashed}a child process cannot import it: {reason}")
-        attempt.finished = monotonic_ns() // 1000
-        return None
+            history = f"{crashes} workers died running it, and " if crashes else ""
+            attempt.failure = Failure("fail", f"NotIsolated: {history}a child process cannot import it: {reason}")
+        attempt.finished = monotonic_micros()
 
     def _run_in_child(self, attempt: Attempt) -> str | None:
         """Returns why the child could not load the task, if it could not."""
-        child, task = self._warm_child(), attempt.definition
+        child, reason = self._warm_child(), None
         try:
-            if task.name not in child.loaded:
-                child.send("load", task.origin[0], task.name)
-                if reason := child.listen(attempt)[0]:
-                    child.kill()
-                    return str(reason)
-                child.loaded.add(task.name)
-            attempt.check()
-            attempt.started = monotonic_ns() // 1000
-            child.send("run", task.name, attempt.claimed, attempt.claim)
-            attempt.result, failure, worn = child.listen(attempt)
+            if not (reason := child.load(attempt)):
+                child.run(attempt)
         except _ChildGone:
-            ended = child.kill()
-            attempt.failure = Failure(
-                "stopped" if attempt.stop_reason else "error", f"ProcessDied: its process {ended}"
-            )
-            return None
+            kind = "stopped" if attempt.stop_reason else "error"
+            attempt.failure = Failure(kind, f"ProcessDied: its process {child.kill()}")
         except BaseException:
             child.kill()
             raise
-        attempt.failure = failure and Failure(*failure)
-        child.jobs += 1
-        child.idle_since = time.monotonic()
-        if worn or attempt.stop_reason or child.jobs >= RETIRE_AFTER_JOBS or self._closed:
-            child.kill()
         else:
-            self._idle.append(child)
-        return None
+            self._put_back(child, spent=bool(reason) or not child.jobs_left)
+        return reason
 
     def _warm_child(self) -> _Child:
         with contextlib.suppress(IndexError):
@@ -166,17 +185,26 @@ class Isolation:
             return child
         return _Child(self._host, self._store)
 
-    def retire_idle(self, after: float = RETIRE_AFTER_IDLE) -> None:
+    def _put_back(self, child: _Child, *, spent: bool) -> None:
+        if spent:
+            child.kill()
+            return
+        child.idle_since = time.monotonic()
+        self._idle.append(child)
+        if self._closed:
+            self.close()
+
+    def retire_idle(self) -> None:
         for child in list(self._idle):
-            if time.monotonic() - child.idle_since >= after:
+            if self._closed or time.monotonic() - child.idle_since >= RETIRE_AFTER_IDLE:
                 with contextlib.suppress(ValueError):  # a thread has just taken it
                     self._idle.remove(child)
                     child.kill()
 
     def close(self) -> None:
         self._closed = True
-        self.retire_idle(after=0)
+        self.retire_idle()
 
 
-def _noticed_by_listening() -> None:
+def _noticed_while_waiting() -> None:
     """An isolated attempt can be stopped for sure, but needs no push: its thread checks often."""

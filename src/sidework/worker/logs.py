@@ -1,21 +1,22 @@
-"""Keeping what a job writes with `logging`.
+"""Keeping what a job writes with `logging`, and bringing a child process's records to the worker.
 
-This hooks the making of records rather than adding a handler: a handler on the root logger would turn
+Keeping hooks the making of records rather than adding a handler: a handler on the root logger would turn
 `logging.basicConfig` into a no-op, and silence Python's default output.
 """
 
 import contextlib
 import copy
+import json
 import logging
+import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from sidework.tasks.attempt import Attempt
+from sidework.tasks.attempt import MAX_LOG, Attempt
 from sidework.tasks.current import running
 from sidework.values.text import diagnostic
 
-MAX_LOG = 64_000  # characters for each attempt: the start, and the newest
-_CUT = "\n[earlier lines cut]\n"
 _FORMATTER = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
@@ -30,14 +31,47 @@ def capture_logs() -> None:
         if isinstance(job, Attempt):
             with contextlib.suppress(Exception):  # a bad format is for the real handlers to report
                 # A copy, since formatting adds attributes that other formatters would reuse.
-                _append(job, _FORMATTER.format(copy.copy(record)))
+                job.keep_log(diagnostic(_FORMATTER.format(copy.copy(record)), MAX_LOG // 4))
         return record
 
     logging.setLogRecordFactory(make_and_keep)
 
 
-def _append(attempt: Attempt, line: str) -> None:
-    text = f"{attempt.log_text or ''}{diagnostic(line, MAX_LOG // 4)}\n"
-    if len(text) > MAX_LOG:
-        text = text[: MAX_LOG // 4] + _CUT + text[-MAX_LOG // 2 :]
-    attempt.log_text = text
+def export_levels() -> dict[str, int]:
+    """The level of each logger that has one, for a child process to adopt."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
+    return {each.name: each.level for each in loggers if isinstance(each, logging.Logger) and _has_level(each)}
+
+
+def _has_level(logger: logging.Logger) -> bool:
+    return logger is logging.root or logger.level != logging.NOTSET
+
+
+class Forwarder(logging.Handler):
+    """On a child's root logger: passes to the worker's handlers what no handler of the child's own has taken."""
+
+    def __init__(self, send: Callable[[str], bool]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._is_handled_here(logging.getLogger(record.name)):
+            return
+        try:
+            self.format(record)  # which fills in `message` and `exc_text`
+            fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
+            if not self._send(json.dumps(fields, default=str, skipkeys=True)):
+                print(_FORMATTER.format(record), file=sys.stderr)
+        except Exception:
+            self.handleError(record)
+
+    def _is_handled_here(self, logger: logging.Logger | None) -> bool:
+        return logger is not None and (
+            any(not isinstance(handler, Forwarder | logging.NullHandler) for handler in logger.handlers)
+            or self._is_handled_here(logger.parent)
+        )
+
+
+def handle_forwarded(text: str) -> None:
+    record = logging.makeLogRecord(json.loads(text))
+    logging.getLogger(record.name).handle(record)

@@ -16,6 +16,7 @@ from sidework.values.signals import Cancelled, Fail, Retry
 from sidework.values.text import diagnostic
 
 MAX_ERROR, MAX_TRACEBACK = 2000, 32_000
+TIME_TO_STOP = 2.0  # seconds that a job has to stop by itself, before it is made to
 
 
 def run(attempt: Attempt) -> None:
@@ -33,8 +34,8 @@ def run(attempt: Attempt) -> None:
             value = _call_wrapped(attempt, args, kwargs)
         else:
             value = task.function(*args, **kwargs)
-        if value is not None:
-            _keep(attempt, _run_loop(attempt, value) if type(value) is CoroutineType else value)
+        if value is not None and (value := _awaited(attempt, value)) is not None:
+            _keep(attempt, value)
     except BaseException as error:
         attempt.failure = failure_of(error)
     attempt.finished = monotonic_ns() // 1000
@@ -87,10 +88,15 @@ def _call_wrapped(attempt: Attempt, args: list[Any], kwargs: dict[str, Any]) -> 
             if (scope := wrapper(attempt)) is not None:
                 stack.enter_context(_checked_sync(scope))
         try:
-            return attempt.definition.function(*args, **kwargs)
+            return _awaited(attempt, attempt.definition.function(*args, **kwargs))
         except BaseException as error:
             attempt.failure = failure_of(error)  # stands even if a wrapper swallows the error
             raise
+
+
+def _awaited(attempt: Attempt, value: Any) -> Any:
+    """An `async def` under a plain decorator looks like a `def`, and returns its coroutine."""
+    return _run_loop(attempt, value) if type(value) is CoroutineType else value
 
 
 def _checked_sync(scope: Any) -> Any:
@@ -117,11 +123,17 @@ def cancel_on_stop(attempt: Attempt, task: Any) -> None:
     """Have a stop cancel this asyncio task; but a shutdown, only when its grace is over."""
 
     def cancel() -> None:
+        if attempt.warned and not attempt.abandoned:  # it is cleaning up already, which a cancel would cut short
+            task.get_loop().call_later(TIME_TO_STOP, task.cancel)
+        else:
+            task.cancel()
+
+    def on_stop() -> None:
         if attempt.stop_reason != SHUTDOWN or attempt.abandoned:
             with contextlib.suppress(RuntimeError):  # its loop has closed
-                task.get_loop().call_soon_threadsafe(task.cancel)
+                task.get_loop().call_soon_threadsafe(cancel)
 
-    attempt.on_stop = cancel
+    attempt.on_stop = on_stop
 
 
 def _run_loop(attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -145,19 +157,27 @@ def _keep(attempt: Attempt, value: object) -> None:
 
 
 def failure_of(error: BaseException) -> Failure:
-    if isinstance(error, Retry):
-        return Failure("retry", _headline(error), delay=error.delay)
-    kind = "fail" if isinstance(error, Fail) else "stopped" if _is_stop(error) else "error"
+    causes = _ungrouped(error)
+    if all(isinstance(cause, Retry) for cause in causes):
+        return Failure("retry", _headline(causes[0]), delay=max(cause.delay for cause in causes))
+    final = next((cause for cause in causes if isinstance(cause, Fail)), None)
+    kind = "fail" if final else "stopped" if any(map(_is_stop, causes)) else "error"
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames, limit=-200))
-    return Failure(kind, _headline(error), diagnostic(text, MAX_TRACEBACK))
+    return Failure(kind, _headline(final or error), diagnostic(text, MAX_TRACEBACK))
+
+
+def _ungrouped(error: BaseException) -> list[Any]:
+    """What was really raised, which a TaskGroup wraps."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for member in error.exceptions for cause in _ungrouped(member)]
+    return [error]
 
 
 def _is_stop(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_stop, error.exceptions))
+    # By name, so that a worker without async jobs need not import asyncio.
     return isinstance(error, Cancelled) or type(error).__name__ == "CancelledError"
 
 
