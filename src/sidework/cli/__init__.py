@@ -13,6 +13,8 @@ from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue
 # Each command's module is imported only when it is used, so that a worker starts fast and stays small.
 _COMMANDS = {
     "worker": "worker",
+    "schedules": "schedules",
+    "dashboard": "dashboard",
     "copy": "copy",
 }
 

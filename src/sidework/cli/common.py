@@ -24,6 +24,7 @@ from sidework.values.errors import DatabaseError
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
     from rich.text import Text
 
 APP_VARIABLE = "SIDEWORK_APP"
@@ -59,18 +60,22 @@ def find_jobs(app: str | None, url: str | None) -> Sidework:
     return jobs
 
 
-def require_existing(location: Location) -> None:
-    """Opening an SQLite file creates it, and a mistyped path would pass for an empty database."""
-    if location.engine == "sqlite" and not os.path.exists(location.target):
-        raise DatabaseError(f"There is no database at {location}.")
+def is_missing(location: Location) -> bool:
+    """Opening an SQLite file creates it, and a mistyped path would then pass for an empty database."""
+    return location.engine == "sqlite" and not os.path.exists(location.target)
 
 
-def with_jobs(command: Command, *, create: bool = False) -> Command:
-    """Give a command --app and --url, and the Sidework that they name as its first argument.
+def with_jobs(command: Command) -> Command:
+    """Give a command --app and --url, and the Sidework that they name as its first argument."""
+    return _with_jobs(command, create=False)
 
-    With `create`, --url may name an SQLite file that does not exist yet.
-    """
 
+def with_new_or_existing_jobs(command: Command) -> Command:
+    """As `with_jobs`, for a command that may be the first ever to use the database."""
+    return _with_jobs(command, create=True)
+
+
+def _with_jobs(command: Command, *, create: bool) -> Command:
     @click.option("--app", "-A", metavar="APP", help=f"The application, such as shop:jobs.  [env: {APP_VARIABLE}]")
     @click.option("--url", metavar="URL", help="The database, if not the application's.  [env: SIDEWORK_URL]")
     @functools.wraps(command)
@@ -81,12 +86,13 @@ def with_jobs(command: Command, *, create: bool = False) -> Command:
             jobs = find_jobs(app, url)
         if jobs is not given:
             ctx.call_on_close(jobs.close)
-        trusted = create if url else bool(given or app or os.environ.get(APP_VARIABLE))
-        if not trusted and not (create and os.environ.get("SIDEWORK_URL")):
-            try:
-                require_existing(jobs.location)
-            except DatabaseError as error:
-                raise DatabaseError(f"{error} Name yours with --app shop:jobs or --url URL.") from None
+        chosen_by_app = url is None and (given or app or os.environ.get(APP_VARIABLE))
+        if is_missing(jobs.location) and not chosen_by_app:
+            if not (create and (url or os.environ.get("SIDEWORK_URL"))):
+                raise DatabaseError(
+                    f"There is no database at {jobs.location}. Name yours with --app shop:jobs or --url."
+                )
+            say(f"Creating a new database at {jobs.location}.", err=True)
         command(jobs, **options)
 
     return run
@@ -147,6 +153,13 @@ def console(*, err: bool = False) -> "Console":
     return made
 
 
+def _print(table: "Table") -> None:
+    output = console()
+    with output.capture() as rendered:
+        output.print(table)
+    click.echo("\n".join(line.rstrip() for line in rendered.get().splitlines()), color=output.is_terminal)
+
+
 def _cell(value: object, *, lines: bool = False) -> "Text":
     from rich.text import Text
 
@@ -181,7 +194,7 @@ def print_table(
         for cell in cells:
             cell.no_wrap, cell.overflow = True, "ellipsis"
         table.add_row(*cells)
-    console().print(table)
+    _print(table)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -194,4 +207,4 @@ def print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             table.add_row(_cell(name), _cell(value, lines=True))
-    console().print(table)
+    _print(table)

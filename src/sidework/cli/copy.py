@@ -6,8 +6,8 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from sidework.app import Sidework
-from sidework.cli.common import console, plural, require_existing, say
-from sidework.values.errors import InvalidValue
+from sidework.cli.common import console, is_missing, plural, say
+from sidework.values.errors import DatabaseError, InvalidValue
 
 
 @click.command()
@@ -22,7 +22,8 @@ def copy(from_url: str, to_url: str) -> None:
     with closing(Sidework(from_url)) as source, closing(Sidework(to_url)) as target:
         if (source.location.engine, target.location.engine) != ("sqlite", "postgresql"):
             raise InvalidValue("This copies from SQLite to PostgreSQL: sidework copy sqlite:///... postgresql://...")
-        require_existing(source.location)
+        if is_missing(source.location):
+            raise DatabaseError(f"There is no database at {source.location}.")
         stores = source.store, target.store  # says how to install psycopg, which the next import needs
         from sidework.store.transfer import transfer
 
