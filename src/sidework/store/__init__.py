@@ -5,6 +5,7 @@ from functools import cached_property
 from sidework.store.claims import Claims
 from sidework.store.commands import Commands
 from sidework.store.driver import Driver
+from sidework.store.figures import Figures
 from sidework.store.gates import Gates
 from sidework.store.history import History
 from sidework.store.intake import Intake
@@ -34,14 +35,15 @@ def _driver_for(location: Location) -> Driver:
 class Store:
     """Making one opens nothing."""
 
-    def __init__(self, location: Location) -> None:
-        self.driver = driver = _driver_for(location)
+    def __init__(self, location: Location, driver: Driver | None = None) -> None:
+        self.driver = driver = driver or _driver_for(location)
         self.intake = Intake(driver)
         self.claims = Claims(driver)
         self.gates = Gates(driver)
         self.waits = Waits(driver)
         self.reads = Reads(driver)
         self.search = Search(driver)
+        self.figures = Figures(driver)
         self.commands = Commands(driver)
         self.schedules = Schedules(driver)
         self.workers = Workers(driver)

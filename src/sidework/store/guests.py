@@ -84,7 +84,8 @@ def _results(cursor: Any) -> tuple[list[Row], int]:
 def _through_sqlite(connection: sqlite3.Connection) -> Execute:
     def execute(sql: str, params: Params) -> tuple[list[Row], int]:
         cursor = sqlite3.Cursor(connection)  # one without the connection's row_factory
-        return _results(cursor.execute(sql, params))
+        before = connection.total_changes  # rowcount is -1 for a statement that starts with WITH, or is empty
+        return _results(cursor.execute(sql, params))[0], connection.total_changes - before
 
     return execute
 
@@ -127,8 +128,8 @@ def is_async(connection: object) -> bool:
     return any(kind.__name__.lower().startswith("async") for kind in type(connection).__mro__)
 
 
-def raw_guest(driver: Driver, connection: Any, bridge: Bridge | None = None) -> Guest:
-    """A guest on a sqlite3, psycopg or psycopg2 connection."""
+def guest_if_ours(driver: Driver, connection: Any, bridge: Bridge | None = None) -> Guest | None:
+    """A guest on a sqlite3, psycopg or psycopg2 connection, or None if that is to another database."""
     libraries = libraries_of(connection)
     if isinstance(connection, sqlite3.Connection):
         guest = Guest(driver, "sqlite", _through_sqlite(connection))
@@ -142,9 +143,15 @@ def raw_guest(driver: Driver, connection: Any, bridge: Bridge | None = None) -> 
             f"not a {type(connection).__module__}.{type(connection).__name__}."
         )
     if not guest.is_on_our_database():
-        raise elsewhere(driver)
+        return None
     guest.prepare(in_transaction=getattr(connection, "in_transaction", True))
     return guest
+
+
+def raw_guest(driver: Driver, connection: Any, bridge: Bridge | None = None) -> Guest:
+    if guest := guest_if_ours(driver, connection, bridge):
+        return guest
+    raise elsewhere(driver)
 
 
 def elsewhere(driver: Driver) -> InvalidValue:

@@ -1,7 +1,9 @@
 """Storing an order as part of the application's transaction, whichever library holds that."""
 
 import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable
+from functools import singledispatch
 from typing import Any
 
 from sidework.store import Store
@@ -10,7 +12,34 @@ from sidework.store.intake import Order, store_order
 from sidework.values.errors import InvalidArguments, InvalidValue
 
 
+class Transaction(ABC):
+    """A framework's transaction, which knows how to take an order."""
+
+    @abstractmethod
+    def store(self, store: Store, order: Order, cap: int | None) -> str: ...
+
+    @abstractmethod
+    async def astore(self, store: Store, order: Order, cap: int | None) -> str: ...
+
+
+@singledispatch
+def as_transaction(connection: object) -> Transaction | None:
+    """An integration registers its framework's kinds of connection here."""
+    return connection if isinstance(connection, Transaction) else None
+
+
+def check_deferrable(order: Order) -> None:
+    """Whether the order can wait for the commit of a transaction on another database."""
+    if order.unique_key:
+        raise InvalidValue(
+            "unique= cannot go with a transaction on another database: which job holds the key is not known "
+            "until after the commit. Enqueue it then, without connection=."
+        )
+
+
 def store_within(store: Store, connection: Any, order: Order, cap: int | None) -> str:
+    if transaction := as_transaction(connection):
+        return transaction.store(store, order, cap)
     if is_async(connection):
         raise InvalidArguments(f"connection= is an {type(connection).__name__}, so use `await ....aenqueue()`.")
     return _store(connection, store, order, cap)
@@ -32,11 +61,7 @@ def _store(
     target: Any = alchemy.unwrap(connection)
     if guest := alchemy.alchemy_guest(store.driver, target):
         return store_order(guest, order, cap)
-    if order.unique_key:
-        raise InvalidValue(
-            "unique= cannot go with a Session on another database: which job holds the key is not known "
-            "until after the commit. Enqueue it then, without connection=."
-        )
+    check_deferrable(order)
     alchemy.after_commit(target, lambda: store.intake.store(order, cap), on_event_loop=on_event_loop)
     return order.id
 
@@ -44,6 +69,8 @@ def _store(
 async def astore_within(store: Store, connection: Any, order: Order, cap: int | None) -> str:
     import asyncio
 
+    if transaction := as_transaction(connection):
+        return await transaction.astore(store, order, cap)
     if isinstance(connection, sqlite3.Connection) or not is_async(connection):
         return _store(connection, store, order, cap)  # it may be tied to this thread
     if "sqlalchemy" in libraries_of(connection):

@@ -149,13 +149,13 @@ class Enqueuer(Generic[P, R]):
 
     async def _astore(self, order: Order) -> str:
         store, cap = self._host.store, self._host.settings.max_pending
-        if self._connection is None:
+        if (connection := self._target()) is None:
             from asyncio import to_thread
 
             return await to_thread(store.intake.store, order, cap)
         from sidework.store.transactions import astore_within
 
-        return await astore_within(store, self._connection, order, cap)
+        return await astore_within(store, connection, order, cap)
 
 
 def _parent_ids(after: Any) -> list[str]:
