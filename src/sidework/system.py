@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 if sys.platform == "win32":
+    import _winapi
     import msvcrt
 
     def _lock(descriptor: int) -> None:
@@ -39,6 +40,23 @@ if sys.platform == "win32":
     def peak_memory() -> int:
         """Not known here, so child processes are recycled by their count of jobs alone."""
         return 0
+
+    def is_alive(pid: int) -> bool:
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        except OSError:
+            return False
+        try:
+            return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+        finally:
+            _winapi.CloseHandle(handle)
+
+    def private_folder(name: str) -> str:
+        import tempfile
+
+        path = os.path.join(tempfile.gettempdir(), name)  # each user has their own
+        os.makedirs(path, exist_ok=True)
+        return path
 
 else:
     import fcntl
@@ -78,6 +96,27 @@ else:
     def peak_memory() -> int:
         """The most that this process has held, in bytes."""
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def is_alive(pid: int) -> bool:
+        """On Linux, one that has ended counts as dead even before its parent has collected it."""
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2][:1] != b"Z"
+        try:
+            os.kill(pid, 0)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return True
+
+    def private_folder(name: str) -> str:
+        """A temporary folder that all of this user's processes find by its name, and no one else can enter."""
+        import tempfile
+
+        path = os.path.join(tempfile.gettempdir(), f"{name}-{os.geteuid()}")
+        os.makedirs(path, 0o700, exist_ok=True)
+        found = os.lstat(path)
+        if found.st_uid != os.geteuid() or found.st_mode & 0o077:
+            raise PermissionError(f"{path} is open to other users. Remove it, or set TMPDIR.")
+        return path
 
 
 def interpreter() -> str:

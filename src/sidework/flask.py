@@ -1,0 +1,96 @@
+"""Sidework in a Flask application."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+from flask import Flask, Request, request
+from flask.ctx import AppContext
+from werkzeug import Response
+
+from sidework import hosting
+from sidework.app import Sidework
+from sidework.loading import attach
+from sidework.values.errors import Conflict
+from sidework.web.mount import Mount, without_body
+
+__all__ = ["init_app"]
+
+
+def init_app(
+    app: Flask,
+    jobs: Sidework,
+    *,
+    authorize: Callable[[Request], object] | None = None,
+    prefix: str = "/sidework",
+) -> None:
+    """A worker in each serving process, the app's context around each job, the pages, and `flask sidework`.
+
+    `authorize` gets Flask's request, after the app's `before_request` functions, and answers True, False or
+    "read-only".
+    """
+    if "sidework" in app.extensions:
+        raise Conflict(f"init_app has been called for the Flask app {app.name!r} already.")
+    mount = Mount(app, jobs, authorize, prefix, lifespan=False)
+    app.extensions["sidework"] = jobs
+    attach(app, jobs)
+    _give_context(app, jobs)
+    _serve_pages(app, mount)
+    app.cli.add_command(_Commands(jobs))
+
+
+class _InApp:
+    def __init__(self, app: Flask) -> None:
+        self.app = app
+
+    def __call__(self, job: object) -> AppContext:
+        return self.app.app_context()
+
+
+def _give_context(app: Flask, jobs: Sidework) -> None:
+    """A factory may run many times, as in tests. Jobs get the newest app."""
+    others = [wrapper for wrapper in jobs.wrappers if not isinstance(wrapper, _InApp)]
+    jobs.wrappers[:] = [_InApp(app), *others]  # outermost, so that the app's own wrappers have it too
+
+
+def _serve_pages(app: Flask, mount: Mount) -> None:
+    """Step in after the app's middleware, such as ProxyFix, and before its login walls and form checks."""
+    dispatch, jobs = app.full_dispatch_request, mount.jobs
+
+    def full_dispatch_request(*args: Any) -> Response:
+        hosting.serving(jobs)
+        return _respond(app, mount, *args) if mount.covers(request.path) else dispatch(*args)
+
+    vars(app)["full_dispatch_request"] = full_dispatch_request
+
+
+def _respond(app: Flask, mount: Mount, *context: Any) -> Response:
+    """`context` is what Flask passes from one step of a request to the next; in some versions, nothing."""
+    environ = mount.inside(request.environ)
+    if not mount.authorize or not mount.pages.needs_authorization(request.path.removeprefix(mount.prefix)):
+        return mount.pages.respond(environ, None)
+    request.environ.update(without_body())
+    request.url_rule = request.view_args = None  # a catch-all route of the app may have matched
+    try:
+        if (refusal := app.preprocess_request(*context)) is None:
+            answer = app.ensure_sync(mount.authorize)(request._get_current_object())  # type: ignore[attr-defined]
+    except Exception as error:
+        refusal = app.handle_user_exception(*context, error)  # type: ignore[call-arg]
+    if refusal is not None:
+        return app.finalize_request(*context, refusal)  # type: ignore[call-arg]
+    return mount.pages.respond(environ, lambda: answer)
+
+
+class _Commands(click.Command):
+    """Stands for the `sidework` command, which is imported only when it is used."""
+
+    def __init__(self, jobs: Sidework) -> None:
+        super().__init__("sidework", help="Run and inspect background jobs.")
+        self._jobs = jobs
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        from sidework.cli import main
+
+        return main.make_context(info_name, args, parent, **extra | {"obj": self._jobs})
