@@ -20,8 +20,7 @@ def kill_worker(world, chance):
 
 def terminate_worker(world, chance):
     slot = chance.randrange(WORKERS)
-    worker = world.workers[slot]
-    wait_for(lambda: world.registered(worker))
+    worker = world.ready_worker(slot)
     world.disturb(worker, delay=0.5)  # the grace
     assert worker.terminate() == 0, worker.output
     world.workers[slot] = world.start_worker(slot)
@@ -49,8 +48,7 @@ def freeze_worker(world, chance):
 
 def oust_worker(world, chance):
     """It is taken for dead in mid-job, and comes back with stale results."""
-    worker = chance.choice(world.workers)
-    wait_for(lambda: world.registered(worker))
+    worker = world.ready_worker(slot := chance.randrange(WORKERS))
     [number] = [int(each.id, 16) for each in world.jobs.workers() if each.pid == worker.pid]
     holding = f"SELECT 1 FROM sidework_jobs WHERE state = 'running' AND task = 'slow' AND worker = {number}"
     world.jobs.named("slow").enqueue_many([(0.3,)] * 12)
@@ -70,7 +68,6 @@ def oust_worker(world, chance):
         world.observe()
     if not world.server:  # without its lock file it would stay at the mercy of its heartbeat
         time.sleep(1)
-        slot = world.workers.index(worker)
         world.disturb(worker)
         worker.kill()
         world.workers[slot] = world.start_worker(slot)
@@ -113,8 +110,7 @@ def partition(world, chance, seconds=2):
 
 
 def partition_for_long(world, chance):
-    worker = world.workers[-1]
-    wait_for(lambda: world.registered(worker))
+    worker = world.ready_worker(WORKERS - 1)
     world.disturb(worker)
     run("ip", "link", "set", "here", "down")
     wait_for(lambda: all(each.pid != worker.pid for each in world.jobs.workers()), 60, what="its jobs' rescue")

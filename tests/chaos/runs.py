@@ -23,6 +23,7 @@ def inflict(world, seed, count):
     for number, fault in enumerate(plan):
         fault(world, chance)
         time.sleep(chance.uniform(0, 0.4))
+        world.revive()
         if number % 5 == 0:
             world.observe()
     return Counter(fault.__name__ for fault in plan)

@@ -89,6 +89,17 @@ class World(ExitStack):
             return any(each.pid == worker.pid and each.alive for each in self.jobs.workers())
         return False
 
+    def revive(self):
+        """A worker that finds no database as it starts gives up. Restart it, as a service manager would."""
+        for slot, worker in enumerate(self.workers):
+            if not worker.alive:
+                assert worker.output.startswith("Error: Cannot use the database"), worker.output
+                self.workers[slot] = self.start_worker(slot)
+
+    def ready_worker(self, slot):
+        wait_for(lambda: self.revive() or self.registered(self.workers[slot]), what="a worker to start")
+        return self.workers[slot]
+
     def finished_jobs(self):
         query = """SELECT id, state, result, finished_at FROM sidework_jobs
                    WHERE state IN ('succeeded', 'failed', 'cancelled') AND task IN ('slow', 'once', 'limited')"""
@@ -101,6 +112,8 @@ class World(ExitStack):
     def calm_down(self, timeout):
         """Stop producing and let the workers finish. Returns the jobs that they could not."""
         self.producer.kill()
+        for slot in range(WORKERS):
+            self.ready_worker(slot)
         self.jobs.schedules.pause("tick")
         self.set_clock(self.shift + 100_000)  # past whatever was delayed while the clock was ahead
 
