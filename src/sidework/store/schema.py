@@ -25,7 +25,8 @@ CREATE TABLE sidework_jobs (
     started_at bigint,
     finished_at bigint,
     place bigint GENERATED ALWAYS AS (coalesce(
-        finished_at, CASE WHEN state = 'scheduled' THEN run_at ELSE seq - priority * 140737488355328 END
+        finished_at, CASE WHEN state = 'scheduled' THEN run_at + seq % 1000000  /* no ties, so that lists can page */
+                          ELSE seq - priority * 140737488355328 END  /* 2 ** 47 */
     )) STORED,
     worker bigint,
     claim bigint,                          /* the fence: set only while running, and never used twice */

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sidework.store.claims import Survey, monotonic_micros
 from sidework.store.driver import LOOK
 from sidework.store.lanes import list_lanes
-from sidework.tasks.attempt import CANCELLED, SHUTDOWN, TIMED_OUT, Failure
+from sidework.tasks.attempt import CANCELLED, SHUTDOWN, TIMED_OUT
 from sidework.tasks.host import Host, log
 from sidework.values.errors import DatabaseError, SchemaTooNew
 from sidework.values.ids import new_number
@@ -23,7 +23,7 @@ from sidework.worker.logs import capture_logs
 from sidework.worker.pruner import Pruner
 from sidework.worker.rescue import Membership, Rescue
 from sidework.worker.scheduler import Scheduler
-from sidework.worker.settler import Settler, ending_of
+from sidework.worker.settler import Settler
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -282,8 +282,7 @@ class Worker:
         last_call = time.monotonic() + _LAST_CALL
         self._wind_down(lambda: last_call, lambda: any(attempt.on_stop for attempt in self._held.values()))
         self._settler.add(self._dispatcher.collect())
-        unfinished = [attempt for attempt in self._held.values() if not attempt.finished]
-        self._settler.add_endings([ending_of(attempt, Failure("stopped", "")) for attempt in unfinished])
+        self._settler.give_up_on_the_rest()
         self._guarded(self._leave, False)  # if that fails, the others rescue our jobs once the presence is gone
         self._membership.lapse()
         self._dispatcher.close()

@@ -75,6 +75,15 @@ class Settler:
     def add_endings(self, endings: list[Ending]) -> None:
         self._endings += endings
 
+    def give_up_on_the_rest(self) -> None:
+        """At shutdown: account for every held job, whether or not its code has returned."""
+        known = {attempt.id for attempt in self._finished} | {ending.id for ending in self._endings}
+        for attempt in (attempt for attempt in self._held.values() if attempt.id not in known):
+            if attempt.finished:
+                self._finished.append(attempt)
+            else:
+                self._endings.append(ending_of(attempt, Failure("stopped", "")))
+
     def settle(self) -> None:
         while self._finished:
             self._settle_some()
