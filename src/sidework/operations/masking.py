@@ -9,6 +9,7 @@ MASK = "********"
 
 _SHORTEST_ECHO = 4  # shorter values would blot out ordinary words and numbers
 _MOST_ECHOES = 200
+_DEEPEST = 50
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+")
 _SECRET_NAME = re.compile(
     r"passw|passphrase|passcode|secret|token(?!iz|s\b)|credential|authori[sz]ation|cookie|bearer"
@@ -56,12 +57,14 @@ class Masker:
     def optional(self, text: str | None) -> str | None:
         return text and self.text(text)
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, depth: int = 0) -> Any:
         """A copy of JSON-like data, masked at every depth."""
+        if depth > _DEEPEST:
+            return "…"
         if isinstance(value, dict):
-            return {key: MASK if _hides(key, item) else self.value(item) for key, item in value.items()}
+            return {key: MASK if _hides(key, item) else self.value(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
-            return [value[0], MASK] if _is_secret_pair(value) else [self.value(item) for item in value]
+            return [value[0], MASK] if _is_secret_pair(value) else [self.value(item, depth + 1) for item in value]
         return self.text(value) if isinstance(value, str) else value
 
 
@@ -79,13 +82,15 @@ def _is_secret_pair(value: list[Any]) -> bool:
     return len(value) == 2 and _hides(*value) and " " not in value[0]
 
 
-def _secrets(value: object, within_secret: bool) -> Iterator[str]:
+def _secrets(value: object, within_secret: bool, depth: int = 0) -> Iterator[str]:
+    if depth > _DEEPEST:
+        return
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _secrets(item, within_secret or _hides(key, item))
+            yield from _secrets(item, within_secret or _hides(key, item), depth + 1)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _secrets(item, within_secret or (index == 1 and _is_secret_pair(value)))
+            yield from _secrets(item, within_secret or (index == 1 and _is_secret_pair(value)), depth + 1)
     elif within_secret and type(value) in (str, int):
         yield str(value)
         yield str(value).removeprefix("Bearer ")

@@ -1,0 +1,101 @@
+"""Figures for the whole, and for each queue, task and worker."""
+
+from collections import defaultdict
+from math import ceil
+
+from sidework.app import Sidework
+from sidework.operations.crew import Crew
+from sidework.operations.fields import blaming
+from sidework.operations.records import Count, Period, QueueFigures, TaskFigures, WorkerFigures
+from sidework.store.lanes import list_lanes
+from sidework.values.instants import SECOND, to_datetime
+from sidework.values.records import State
+from sidework.values.text import checked_choice
+
+SPANS = {"10m": (60, 10), "1h": (60, 60), "24h": (72, 1200)}  # how many steps, of how many seconds
+OPEN_STATES = (State.WAITING, State.SCHEDULED, State.READY, State.RUNNING, State.FAILED)
+
+
+def state_counts(jobs: Sidework) -> dict[str, Count]:
+    return {str(state): Count(*count) for state, count in jobs.store.figures.by_state().items()}
+
+
+def activity(jobs: Sidework, span: str = "1h") -> list[Period]:
+    """Oldest first. The last period is still going on."""
+    with blaming("span"):
+        steps, seconds = SPANS[checked_choice(span, "span", SPANS)]
+    step = seconds * SECOND
+    first = (jobs.store.reads.now() // step - steps + 1) * step
+    stored = {period.start: period for period in jobs.store.figures.activity(first, step)}
+    periods = []
+    for start in range(first, first + steps * step, step):
+        if (found := stored.get(start)) and found.ended:
+            periods.append(Period(to_datetime(start), found.succeeded, found.failed, found.waited / found.ended / 1000))
+        else:
+            periods.append(Period(to_datetime(start), 0, 0, None))
+    return periods
+
+
+def queues(jobs: Sidework) -> list[QueueFigures]:
+    crew, paused, counts = Crew(jobs), jobs.queues.paused(), _open_counts(jobs, by=1)
+    waits: dict[str, float] = {}
+    for (_, queue), waited in jobs.store.figures.fronts().items():
+        waits[queue] = max(waits.get(queue, 0), waited / SECOND)
+    names = {*counts, *paused, *(task.options.queue for task in jobs.tasks.values())}
+    names.update(queue for _, queue in list_lanes(jobs.store.driver, State.SUCCEEDED))
+    for worker in crew.live:
+        names.update(worker.queues or (task["queue"] for task in worker.tasks.values()))
+    return [
+        QueueFigures(name, name in paused, counts[name], waits.get(name), len(crew.able(queue=name)))
+        for name in sorted(names)
+    ]
+
+
+def tasks(jobs: Sidework) -> list[TaskFigures]:
+    crew, counts = Crew(jobs), _open_counts(jobs, by=0)
+    totals, run_times = jobs.store.figures.totals(), jobs.store.figures.run_times()
+    known = {name for worker in crew.live for name in worker.tasks} | jobs.tasks.keys()
+    aliases = {name for name, task in jobs.tasks.items() if name != task.name}
+    figures = []
+    for name in sorted({*counts, *run_times, *(known - aliases)}):
+        times = sorted(run_times.get(name, ()))
+        p50, p95 = (times[ceil(len(times) * share) - 1] / SECOND if times else None for share in (0.5, 0.95))
+        succeeded, failed = totals.get(name, (0, 0))
+        workers = len(crew.able(name))
+        figures.append(TaskFigures(name, counts[name], succeeded, failed, p50, p95, crew.limits(name), workers))
+    return figures
+
+
+def _open_counts(jobs: Sidework, by: int) -> defaultdict[str, dict[str, Count]]:
+    """Counts for each task (by=0) or each queue (by=1)."""
+    counts: defaultdict[str, dict[str, Count]] = defaultdict(lambda: dict.fromkeys(map(str, OPEN_STATES), Count()))
+    for state in OPEN_STATES:
+        for lane, count in jobs.store.figures.by_lane(state).items():
+            before = counts[lane[by]][state]
+            counts[lane[by]][state] = Count.total([(before.value, before.exact), count])
+    return counts
+
+
+def workers(jobs: Sidework) -> list[WorkerFigures]:
+    running = jobs.store.figures.running_by_worker()
+    return [
+        WorkerFigures(
+            id=worker.id,
+            host=worker.host,
+            pid=worker.pid,
+            state="stalled" if worker.stalled else "alive" if worker.alive else "dead",
+            threads=worker.threads,
+            running=running.get(int(worker.id, 16), 0),
+            queues=worker.queues,
+            tasks=sorted(worker.tasks),
+            started_at=worker.started_at,
+            beat_at=worker.beat_at,
+        )
+        for worker in jobs.workers()
+    ]
+
+
+def names(jobs: Sidework) -> tuple[list[str], list[str]]:
+    """The tasks and the queues that have jobs."""
+    lanes = [lane for state in State for lane in list_lanes(jobs.store.driver, state)]
+    return sorted({task for task, _ in lanes}), sorted({queue for _, queue in lanes})
