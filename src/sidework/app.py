@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from sidework import system
+from sidework.alerts.chore import AlertChore
 from sidework.tasks.current import CurrentJob
 from sidework.tasks.enqueuer import Enqueuer, Using
 from sidework.tasks.host import EVENTS, Host
@@ -16,6 +17,7 @@ from sidework.tasks.options import TaskOptions
 from sidework.tasks.queues import Queues
 from sidework.tasks.schedules import ScheduleOptions, Schedules, checked_rule, define
 from sidework.tasks.task import AnyTask, Task
+from sidework.tracing import Tracing
 from sidework.values import ids
 from sidework.values.durations import Duration, to_seconds
 from sidework.values.errors import DatabaseError, InvalidValue, JobNotFound
@@ -26,6 +28,7 @@ from sidework.values.text import checked_choice, checked_count, checked_name
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from sidework.mail.outbox import Outbox
     from sidework.worker import Worker
 
 P = ParamSpec("P")
@@ -61,6 +64,7 @@ class Sidework(Host):
         mail_from: str | None = None,
         admins: Collection[str] | str | None = None,
     ) -> None:
+        self._alerts = AlertChore(self)
         super().__init__(
             url=url,
             threads=threads,
@@ -75,12 +79,28 @@ class Sidework(Host):
         )
         self.schedules = Schedules(self)
         self.queues = Queues(self)
+        self._tracing = Tracing(self)
         self._declarers: dict[str, AnyTask] = {}
         self.after_fork()
         system.reset_after_fork(self)
 
     def __repr__(self) -> str:
         return f"<Sidework on {self.location}>"
+
+    def configure(self, **settings: Any) -> None:
+        before = self.settings.accounts if hasattr(self, "settings") else {}
+        super().configure(**settings)
+        if self.settings.accounts != before:
+            from sidework.mail.tasks import register_mail
+
+            register_mail(self)
+        self._alerts.enlist()
+
+    @property
+    def mail(self) -> "Outbox":
+        from sidework.mail.outbox import Outbox
+
+        return Outbox(self)
 
     # Declaring
 
@@ -140,12 +160,14 @@ class Sidework(Host):
 
         def listen(listener: Listener) -> Listener:
             self.listeners.setdefault(kind, []).append(listener)
+            self._alerts.enlist()
             return listener
 
         return listen
 
     def around(self, wrapper: Wrapper) -> Wrapper:
         """Run each attempt inside the context manager that `wrapper(job)` returns, unless that is None."""
+        self._tracing.stand_by()
         self.wrappers.append(wrapper)
         return wrapper
 
@@ -215,6 +237,7 @@ class Sidework(Host):
         with self._switching:
             if self._worker is None and not self.in_isolated_child:
                 worker = Worker(self, queues=[queues] if isinstance(queues, str) else queues, loop=loop)
+                self._tracing.stand_by()
                 worker.start()
                 self._worker = worker
                 atexit.register(self.stop)

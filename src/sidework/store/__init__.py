@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from sidework.store.alerts import Alerts
 from sidework.store.claims import Claims
 from sidework.store.commands import Commands
 from sidework.store.driver import Driver
@@ -10,6 +11,7 @@ from sidework.store.gates import Gates
 from sidework.store.history import History
 from sidework.store.intake import Intake
 from sidework.store.location import Location
+from sidework.store.marks import Marks
 from sidework.store.reads import Reads
 from sidework.store.schedules import Schedules
 from sidework.store.search import Search
@@ -48,6 +50,8 @@ class Store:
         self.schedules = Schedules(driver)
         self.workers = Workers(driver)
         self.history = History(driver)
+        self.marks = Marks(driver)
+        self.alerts = Alerts(driver)
 
     @cached_property
     def secret(self) -> str:

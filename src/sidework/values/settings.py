@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from sidework.values.durations import to_seconds
 from sidework.values.errors import InvalidValue
 from sidework.values.text import checked_count
+
+if TYPE_CHECKING:
+    from sidework.values.accounts import Account
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,12 @@ class Settings:
     smtp: str | Mapping[str, str] | None = field(default=None, repr=False)
     mail_from: str | None = None
     admins: tuple[str, ...] = ()
+    accounts: Mapping[str, "Account"] = field(default_factory=dict, repr=False)  # what `smtp` says, by name
+
+    @property
+    def main_account(self) -> "Account | None":
+        """The one that sends alerts."""
+        return self.accounts.get("default") or next(iter(self.accounts.values()), None)
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Settings":
@@ -34,7 +43,7 @@ class Settings:
                 values[name] = read(given[name], name)
             elif text := _unquoted(os.environ.get(variable, "").strip()):
                 values[name] = read(text, variable)
-        return cls(**values)
+        return cls(**values, accounts=_accounts(given.get("smtp")))
 
 
 def _unquoted(text: str) -> str:
@@ -60,6 +69,36 @@ def _embedded(value: object, name: str) -> bool | str:
     raise InvalidValue(f'{name} must be true, false or "process", not {value!r:.80}.')
 
 
+def _accounts(given: object) -> dict[str, "Account"]:
+    """From one URL, or from URLs by name; else from SIDEWORK_SMTP and each SIDEWORK_SMTP_<NAME>."""
+    urls: list[tuple[str, object, str]]
+    if given is None:
+        variables = sorted(name for name in os.environ if f"{name}_".startswith("SIDEWORK_SMTP_"))
+        names = [variable.removeprefix("SIDEWORK_SMTP")[1:] or "default" for variable in variables]
+        urls = [(name, _unquoted(os.environ[each].strip()), each) for name, each in zip(names, variables, strict=True)]
+    elif isinstance(given, Mapping):
+        urls = [(str(name), url, f"smtp[{name!r:.80}]") for name, url in given.items()]
+    else:
+        urls = [("default", given, "smtp")]
+    if not any(url for _, url, _ in urls):
+        return {}
+    from sidework.values.accounts import Account
+
+    return {name.lower(): Account.parse(name.lower(), url, setting) for name, url, setting in urls if url}
+
+
+def _mail_from(value: object, name: str) -> str | None:
+    from sidework.values.addresses import parse_address
+
+    return str(parse_address(value, name)) if value else None
+
+
+def _admins(value: object, name: str) -> tuple[str, ...]:
+    from sidework.values.addresses import parse_addresses
+
+    return tuple(map(str, parse_addresses(value, name)))
+
+
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     "url": lambda value, _: value,
     "threads": _count(1000),
@@ -69,6 +108,6 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "keep": to_seconds,
     "max_pending": _count(10**9),
     "smtp": lambda value, _: value,
-    "mail_from": lambda value, _: value,
-    "admins": lambda value, _: (value,) if isinstance(value, str) else tuple(value),
+    "mail_from": _mail_from,
+    "admins": _admins,
 }

@@ -1,0 +1,26 @@
+"""The "overdue" event, from one worker for all."""
+
+import msgspec
+
+from sidework.alerts.conditions import Lookout, overdue_schedules
+from sidework.tasks.host import Host
+from sidework.values.codec import dump
+from sidework.values.ids import new_id
+from sidework.values.records import Event
+
+_MARK = "overdue"
+
+
+class OverdueEvents:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lookout = Lookout(overdue_schedules)
+
+    def look(self) -> None:
+        store = self._host.store
+        _, old = store.marks.read(_MARK)
+        known = msgspec.json.decode(old)["schedules"] if old else []
+        begun, names = self._lookout.look(store, known)
+        if names != known and store.marks.swap(_MARK, old, dump({"stamp": new_id(), "schedules": names})):
+            for name, condition in begun.items():
+                self._host.emit(Event("overdue", condition.task, condition.job, error=condition.detail, schedule=name))

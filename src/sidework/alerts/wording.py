@@ -1,0 +1,85 @@
+"""What an alert says: what went wrong, the traceback, and what to do."""
+
+import contextlib
+import shlex
+import socket
+
+from sidework.alerts.pacing import Gathering, Incident
+from sidework.operations.masking import Masker
+from sidework.store import Store
+from sidework.values.codec import dump
+from sidework.values.durations import plural
+from sidework.values.errors import JobNotFound
+from sidework.values.instants import to_datetime
+from sidework.values.signature import readable_arguments
+from sidework.values.text import diagnostic
+
+FAILED, STOPPED, OVERDUE, STALLED = "failed", "stopped", "overdue", "stalled"
+
+_HEADINGS = {
+    FAILED: "A job of {} failed",
+    STOPPED: "The schedule {} stopped on an error",
+    OVERDUE: "The schedule {} is overdue",
+    STALLED: "A worker has stalled on {}",
+}
+_ADVICE = {
+    FAILED: """Fix the cause, then run it again from the dashboard, or with:
+    sidework jobs retry {job}
+A failed job is kept until it is retried or deleted. To see them all:
+    sidework jobs list --state failed""",
+    STOPPED: """It runs no more until it is resumed. Fix the cause, then resume it from the dashboard, or with:
+    sidework schedules resume {name}""",
+    OVERDUE: """See that a worker has its task and a free thread, and that its queue is not paused:
+    sidework doctor
+If a run hangs, cancel it, and consider a timeout= for its task.""",
+    STALLED: """It takes no jobs, and keeps those that it holds. It may be suspended, or cut off from the database, or
+a job may be holding the GIL, for which isolated=True is the cure. Restart the process: its jobs are then run again.""",
+}
+
+
+def word(store: Store, kind: str, gathering: Gathering) -> tuple[str, str]:
+    """The subject and the text."""
+    incidents = gathering.unreported
+    total = sum(incident.count for incident in incidents.values()) + gathering.unlisted
+    first = next(iter(incidents))
+    subject = _heading(kind, first, incidents[first])
+    if others := total - incidents[first].count:
+        subject += f", and {others:,} more"
+    sections = [_section(store, kind, name, incident) for name, incident in incidents.items()]
+    if gathering.unlisted:
+        sections.append(f"There are {gathering.unlisted:,} more, which the dashboard lists.")
+    sections.append(
+        f"-- \nSidework on {socket.gethostname()}, for {store.driver.location}.\n"
+        "If this goes on, the repeats are gathered into a later mail."
+    )
+    subject = "".join(character if character.isprintable() else " " for character in subject)
+    return f"[Sidework] {subject}", "\n\n\n".join(sections) + "\n"
+
+
+def _heading(kind: str, name: str, incident: Incident) -> str:
+    if kind == FAILED and incident.count > 1:
+        return f"{plural(incident.count, 'job')} of {name} failed"
+    return _HEADINGS[kind].format(name)
+
+
+def _section(store: Store, kind: str, name: str, incident: Incident) -> str:
+    when = f"{'First at' if incident.count > 1 else 'At'} {to_datetime(incident.first_at):%Y-%m-%d %H:%M:%S} UTC"
+    parts = [f"{_heading(kind, name, incident)}\n{when}", incident.detail]
+    if incident.job:
+        parts.append(_job(store, incident.job, failed=kind in (FAILED, STOPPED)))
+    parts.append("What to do: " + _ADVICE[kind].format(job=incident.job, name=shlex.quote(name)))
+    return "\n\n".join(filter(None, parts))
+
+
+def _job(store: Store, job_id: str, *, failed: bool) -> str:
+    lines = [f"Job: {job_id}"]
+    with contextlib.suppress(JobNotFound):
+        status = store.reads.status(job_id)
+        failures = [attempt for attempt in store.reads.attempts(job_id) if attempt.error]
+        arguments = readable_arguments(store.reads.arguments([job_id]).get(job_id) or "{}")
+        masker = Masker(arguments)
+        lines += [f"Task: {status.task}", f"Arguments: {diagnostic(dump(masker.value(arguments)), 1000)}"]
+        if failed and failures:
+            lines += [f"Attempts: {status.attempts}", f"Error: {masker.optional(failures[-1].error)}"]
+            lines += ["", diagnostic(masker.text(failures[-1].traceback or ""), 12_000)]
+    return "\n".join(lines).rstrip()

@@ -1,0 +1,49 @@
+"""The tasks that send mail: one for each account, so that each has its own rate and only its workers claim it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sidework.mail.records import Delivery, Letter
+from sidework.tasks.host import Host
+from sidework.tasks.options import TaskOptions
+from sidework.tasks.task import Task
+from sidework.values.accounts import DEFAULT, Account
+
+if TYPE_CHECKING:
+    from sidework.mail.courier import Courier
+
+MAIL_TASK = "sidework.mail"
+ALERT_TASK = "sidework.alert"
+
+
+def task_of(account: str) -> str:
+    return MAIL_TASK if account == DEFAULT else f"{MAIL_TASK}.{account}"
+
+
+def is_mail(task: str) -> bool:
+    return task in (MAIL_TASK, ALERT_TASK) or task.startswith(f"{MAIL_TASK}.")
+
+
+def register_mail(host: Host) -> None:
+    """Make the host's mail tasks match its settings."""
+    tasks = {name: task for name, task in host.tasks.items() if not is_mail(name)}
+    for account in host.settings.accounts.values():
+        function = _sender(account)
+        options: list[TaskOptions] = [{"name": task_of(account.name), "rate": account.rate}]
+        if account is host.settings.main_account:
+            options.append({"name": ALERT_TASK})  # without the rate, which would keep it behind a newsletter
+        tasks |= {each["name"]: Task(host, function, each) for each in options}
+    host.tasks = tasks
+    host.revision += 1
+
+
+def _sender(account: Account) -> Callable[..., Delivery]:
+    made: dict[str, Courier] = {}
+
+    def send_mail(subject: str, sender: str, recipients: list[str], message_id: str, content: str) -> Delivery:
+        from sidework.mail.courier import Courier
+
+        courier = made.get("courier") or made.setdefault("courier", Courier(account))
+        return courier.deliver(Letter(subject, sender, recipients, message_id, content))
+
+    return send_mail
