@@ -171,3 +171,24 @@ def make_app(url, pooled, spawn, tmp_path, monkeypatch):
     yield make
     for app in apps:
         app.close()
+
+
+@pytest.fixture
+def make_mail_server(tmp_path):
+    """`make_mail_server(**options)` starts a support.smtp.MailServer, stopped after the test."""
+    from support.smtp import MailServer
+
+    with ExitStack() as cleanup:
+
+        def make(**options):
+            server = MailServer(tmp_path, **options)
+            cleanup.callback(server.stop)
+            return server.start()
+
+        yield make
+
+
+@pytest.fixture
+def mail_server(make_mail_server):
+    """One that insists on STARTTLS and a login: `.url()`, `.wait_for(count)`, `.received`."""
+    return make_mail_server()
