@@ -1,4 +1,5 @@
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -163,3 +164,15 @@ def test_a_paused_queue_holds_its_jobs_limited_or_not(jobs):
 def test_a_bad_limit_is_refused_where_it_is_declared(jobs, options, named):
     with pytest.raises(InvalidValue, match=named):
         jobs.task(lambda tenant, full=False: None, **options)
+
+
+@pytest.mark.parametrize("delay", [0.3, 0.8])  # within the window, and past it
+def test_a_rate_holds_when_a_job_starts_late(jobs, delay):
+    starts, delays = [], [delay]
+    jobs.on("started")(lambda event: delays and time.sleep(delays.pop()))
+    task = jobs.task(lambda: starts.append(time.monotonic()), name="call", rate="1/500ms")
+    with jobs.running():
+        batch = task.enqueue_many([(), ()])
+        wait_for(lambda: batch.counts()["succeeded"] == 2)
+    assert starts[1] - starts[0] >= 0.5
+    assert [job.status().attempts for job in batch] == [1, 1]

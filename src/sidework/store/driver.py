@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeVar
 
 from sidework.store.location import Location
+from sidework.values.errors import DatabaseError
 from sidework.values.instants import micros
 
 Params = Mapping[str, Any]
@@ -25,6 +26,10 @@ def lane_hint(task: str, queue: str) -> str:
 
 class Duplicate(Exception):
     """A write broke a unique index."""
+
+
+class OwnLock(DatabaseError):
+    """The database is locked, and seemingly by the very thread that waits for it."""
 
 
 class Executor(Protocol):

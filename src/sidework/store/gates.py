@@ -86,6 +86,11 @@ _ADMIT = (
     WHERE id @among(SELECT id FROM {_CHOSEN}) AND state || '' = 'ready' AND {_PASSED}""",
 )
 
+_RESTAMP = """
+UPDATE sidework_starts SET expires_at = @now + :window
+WHERE task = :task AND limit_key = (SELECT limit_key FROM sidework_jobs WHERE id = :id) AND claim = :claim
+  AND expires_at > @now"""
+
 
 class Gates:
     def __init__(self, driver: Driver) -> None:
@@ -122,3 +127,7 @@ class Gates:
         params = {"worker": worker, "claim": claim, "task": task, "seen": seen, "window": window}
         params["chosen"] = dump([(candidate.id, candidate.key) for candidate in chosen])
         return self._driver.take(_ADMIT, params, CLAIMED_COLUMNS, THIS_CLAIM, Claimed)
+
+    def restamp(self, task: str, job_id: str, claim: int, window: int) -> bool:
+        """Count a job's start from now. False if its place in the window has lapsed, and may be another's."""
+        return self._driver.write(_RESTAMP, {"task": task, "id": job_id, "claim": claim, "window": window}) > 0

@@ -17,7 +17,7 @@ import msgspec
 
 from sidework.store import schema
 from sidework.store.dialect import PARAMETER, translate
-from sidework.store.driver import Driver, Duplicate, Params, Presence, Record, Row, Script
+from sidework.store.driver import Driver, Duplicate, OwnLock, Params, Presence, Record, Row, Script
 from sidework.store.location import Location
 from sidework.store.pool import Pool
 from sidework.store.sqlite_presence import Roster
@@ -26,7 +26,7 @@ from sidework.values.errors import DatabaseError
 
 LOCK_PATIENCE = 30.0
 _ROUTINE_PATIENCE = 1.0
-_OWN_LOCK_PATIENCE = 3.0
+_OWN_LOCK_PATIENCE = 5.0  # what sqlite3 gives any other writer by default
 _BUSY_SLICE = 0.02  # SQLite's own waits grow to 100 ms, which would starve us beside a busy worker
 _WAL_LIMIT = 4 * 1024 * 1024
 _OLDEST_SQLITE = (3, 35)
@@ -132,7 +132,7 @@ class SQLiteDriver(Driver):
             if waited > _OWN_LOCK_PATIENCE and not suspected:
                 suspected = True
                 if self._may_wait_for_itself():
-                    raise self._locked(waited)
+                    raise OwnLock(*self._locked(waited).args)
             time.sleep(0.001)  # some kinds of contention are reported without any wait
 
     def _locked(self, waited: float | None) -> DatabaseError:

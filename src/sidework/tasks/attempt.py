@@ -13,6 +13,7 @@ import msgspec
 
 from sidework.store import Store
 from sidework.store.claims import Claimed
+from sidework.store.driver import OwnLock
 from sidework.tasks.current import CurrentJob
 from sidework.tasks.host import log
 from sidework.tasks.job import Job
@@ -52,6 +53,7 @@ class Attempt(CurrentJob):
     # Defaults on the class keep an attempt cheap to make.
     started = 0  # by time.monotonic, in microseconds
     finished = 0
+    start_by = 0  # under a rate: later than this, its start has to be counted afresh
     result: str | None = None
     failure: Failure | None = None
     log_text: str | None = None
@@ -129,12 +131,15 @@ class Attempt(CurrentJob):
 
     def patiently(self, action: Callable[[], T]) -> T:
         """Use the database, waiting out an outage, which is not the job's fault."""
-        logged = False
+        logged, own_locks = False, 0
         while True:
             try:
                 return action()
             except DatabaseError as error:
                 self.check()
+                own_locks += isinstance(error, OwnLock)
+                if own_locks > 3:  # the job itself holds the lock, so no wait would be long enough
+                    raise
                 if not logged:
                     log.warning("Job %s waits for the database: %s", self.id, error)
                 logged = True

@@ -48,6 +48,16 @@ class Limits:
     def ordered(self) -> bool:
         return self.concurrency == 1 and self.key is not None
 
+    @property
+    def margin(self) -> float:
+        """How long after its claim a job may start and still be within the rate."""
+        return min(self.rate[1] / 20, 0.05) if self.rate else 0
+
+    @property
+    def window(self) -> float:
+        """How long a start counts against the rate."""
+        return self.rate[1] + self.margin if self.rate else 0
+
     def describe(self) -> dict[str, Any]:
         return {"concurrency": self.concurrency, "rate": self.rate, "keyed": self.key is not None}
 

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 _MAIN = ("__main__", "__mp_main__")
+_LOADED_BY_PATH = ("uwsgi_file_", "_mod_wsgi_")
 _MAIN_GUARD = re.compile(r"""^if\s+__name__\s*==\s*["']__main__["']""", re.MULTILINE)
 
 
 def importable_name(module: str) -> str:
     """A script is `__main__` to itself, but has its file's name for a worker that imports it."""
-    if module not in _MAIN:
+    if module not in _MAIN and not module.startswith(_LOADED_BY_PATH):
         return module
-    script = sys.modules[module]
-    if spec := getattr(script, "__spec__", None):
+    script = sys.modules.get(module)
+    if module in _MAIN and (spec := getattr(script, "__spec__", None)):
         return str(spec.name)
     file = getattr(script, "__file__", "<none>")
     return module if file.startswith("<") else Path(file).stem

@@ -81,11 +81,13 @@ class Dispatcher:
                 claim = new_number()
                 claimed = sorted(gate.admit(claim, chosen[:room]), key=lambda job: job.place)
                 if claimed:
-                    self._start(claimed, claim, BEGUN)
+                    self._start(claimed, claim, BEGUN, gate.start_by)
 
-    def _start(self, claimed: list[Claimed], claim: int, begun: int) -> None:
+    def _start(self, claimed: list[Claimed], claim: int, begun: int, start_by: int = 0) -> None:
         tasks, store = self._host.tasks, self._store
         attempts = [Attempt(tasks[job.task], store, job, claim, begun) for job in claimed]
+        for attempt in attempts if start_by else ():
+            attempt.start_by = start_by
         self.held.update(zip([job.id for job in claimed], attempts, strict=True))
         feeder = self._feeder(attempts[0].definition)
         if feeder is self._coroutines and any(job.crashes >= SUSPECT_AFTER for job in claimed):

@@ -30,6 +30,11 @@ class Gate:
         self._sweep = "="  # the last key looked at; stored keys start with this
 
     @property
+    def start_by(self) -> int:
+        """For the jobs last admitted: by when they must start to be within the rate. 0 if there is no rate."""
+        return micros(self.admitted_at + self._limits.margin) if self._limits.rate else 0
+
+    @property
     def look_at(self) -> float:
         return max(self._wanted_at, self._rested_at) if self.lanes else _NEVER
 
@@ -53,8 +58,7 @@ class Gate:
         return chosen
 
     def admit(self, claim: int, chosen: list[Candidate]) -> list[Claimed]:
-        window = self._limits.rate[1] if self._limits.rate else 0
-        window += min(window / 20, 0.05)  # a job starts a moment after it is claimed
+        window = self._limits.window
         self.admitted_at, self._rested_at = time.monotonic(), 0.0
         return self._store.gates.admit(self._worker, claim, self.task.name, self._seen, chosen, micros(window))
 

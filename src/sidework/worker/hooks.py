@@ -1,8 +1,8 @@
 """A thread for the application's hooks and chores, so that a slow one never holds up the worker's loop."""
 
+import queue
 import threading
 import time
-from queue import Empty, SimpleQueue
 
 from sidework.tasks.host import Host, log
 from sidework.values.records import Event
@@ -13,7 +13,7 @@ _MAX_BACKLOG = 10_000
 class Hooks:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._events: SimpleQueue[Event | None] = SimpleQueue()
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     @property
@@ -43,7 +43,7 @@ class Hooks:
                     due[index] = time.monotonic() + every
             try:
                 event = self._events.get(timeout=max(min(due.values()) - time.monotonic(), 0) if due else 5)
-            except Empty:
+            except queue.Empty:
                 continue
             if event is None:
                 return

@@ -57,6 +57,7 @@ class _Child:
 
     def run(self, attempt: Attempt) -> None:
         attempt.check()
+        runner.keep_to_rate(attempt)  # starting this process may have taken a while
         attempt.started = monotonic_micros()
         self._channel.send("run", attempt.task, attempt.claimed, attempt.claim)
         attempt.result, failure, stop_reason, swollen = self._answer(attempt)

@@ -1,12 +1,12 @@
 """Where attempts run: on threads, or as coroutines. Only the worker's loop calls a pool's methods."""
 
 import contextlib
+import queue
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from sidework.tasks.attempt import Attempt
@@ -22,7 +22,7 @@ class Pool(ABC):
         self.load = 0  # attempts submitted, and neither collected nor taken back
         self.low_water = 0  # with no more than this waiting, a finished attempt wakes the worker's loop
         self._wake = wake
-        self._waiting: SimpleQueue[Any] = SimpleQueue()
+        self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._finished: deque[Attempt] = deque()
 
     def submit(self, attempts: list[Attempt]) -> None:
@@ -52,7 +52,7 @@ class Pool(ABC):
     def take_back(self, keep: int) -> list[Attempt]:
         """Withdraw attempts that have not started, until only `keep` are running or waiting."""
         waiting = []
-        with contextlib.suppress(Empty):
+        with contextlib.suppress(queue.Empty):
             while True:
                 waiting.append(self._waiting.get_nowait())
         self.load -= len(waiting)
@@ -125,7 +125,7 @@ class CoroutinePool(Pool):
         task: Any = self._current_task(loop)
         try:
             attempt = self._waiting.get_nowait()  # only now, so that until now it can be taken back
-        except Empty:
+        except queue.Empty:
             self._tasks.discard(task)
             return
         cancel_on_stop(attempt, task)

@@ -3,6 +3,7 @@
 import contextlib
 import traceback
 from collections.abc import Coroutine
+from functools import partial
 from time import monotonic_ns
 from types import CoroutineType
 from typing import Any
@@ -11,6 +12,7 @@ from sidework.store.claims import BEGUN_NO_RERUN
 from sidework.tasks.attempt import LOST, SHUTDOWN, Attempt, Failure
 from sidework.tasks.current import running
 from sidework.values.errors import InvalidArguments, SideworkError
+from sidework.values.instants import micros
 from sidework.values.records import Event
 from sidework.values.signals import Cancelled, Fail, Retry
 from sidework.values.text import diagnostic
@@ -62,7 +64,13 @@ async def run_async(attempt: Attempt) -> None:
 
 def needs_preparing(attempt: Attempt) -> bool:
     task = attempt.definition
-    return bool(attempt.claimed.args is None or not task.options.rerun or attempt.stop_reason or task.host.listeners)
+    return bool(
+        attempt.claimed.args is None
+        or not task.options.rerun
+        or attempt.stop_reason
+        or "started" in task.host.listeners
+        or (attempt.start_by and monotonic_ns() // 1000 > attempt.start_by)
+    )
 
 
 def prepare(attempt: Attempt) -> None:
@@ -80,6 +88,18 @@ def prepare(attempt: Attempt) -> None:
             attempt.ask_to_stop(LOST)
             attempt.check()
     attempt.definition.host.emit(Event("started", attempt.task, attempt.id, attempt.attempt))
+    keep_to_rate(attempt)
+
+
+def keep_to_rate(attempt: Attempt) -> None:
+    """A job that starts well after its claim has its start counted from now, or goes back if it is too late."""
+    if attempt.start_by and monotonic_ns() // 1000 > attempt.start_by:
+        limits = attempt.definition.options.limits
+        assert limits
+        window = micros(limits.window)
+        if not attempt.patiently(partial(attempt.store.gates.restamp, attempt.task, attempt.id, attempt.claim, window)):
+            attempt.ask_to_stop(LOST)
+            attempt.check()
 
 
 def _call_wrapped(attempt: Attempt, args: list[Any], kwargs: dict[str, Any]) -> Any:
