@@ -1,0 +1,49 @@
+"""What happens when Django starts. None of it opens a database or starts a thread."""
+
+from typing import Any
+
+from django.apps import AppConfig
+from django.core import checks
+from django.core.signals import request_started, setting_changed
+from django.db.models.signals import post_migrate
+
+from sidework import hosting
+from sidework.django import jobs
+from sidework.django.config import Config
+from sidework.django.discovery import discover_tasks
+from sidework.values.errors import SideworkError
+
+
+class SideworkConfig(AppConfig):
+    name = "sidework.django"
+    label = "sidework"
+
+    def ready(self) -> None:
+        jobs.join_project()
+        discover_tasks(jobs)
+        checks.register(_check_database)
+        post_migrate.connect(_after_migrate)
+        setting_changed.connect(_after_override)
+        request_started.connect(_on_request)
+        hosting.embed(jobs)
+
+
+def _check_database(**_: Any) -> list[checks.CheckMessage]:
+    try:
+        jobs.store  # noqa: B018 - opens nothing
+    except SideworkError as error:
+        return [checks.Warning(str(error), id="sidework.W001")]
+    return []
+
+
+def _after_migrate(using: str, **_: Any) -> None:
+    jobs.migrated(using)
+
+
+def _after_override(setting: str, **_: Any) -> None:
+    if setting == "SIDEWORK":
+        jobs.apply(Config.read())
+
+
+def _on_request(**_: Any) -> None:
+    hosting.serving(jobs)

@@ -1,0 +1,147 @@
+"""A backend for Django 6's django.tasks. Each of its tasks is also a task of `jobs`, named by its dotted path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import msgspec
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import InvalidTask, InvalidTaskBackend, TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+
+from sidework.django import jobs
+from sidework.django.discovery import MARK, import_from_project
+from sidework.django.task_results import Origin, plain, result_from
+from sidework.django.task_runs import runner_for
+from sidework.django.transactions import guest_in, open_transactions
+from sidework.store.dossiers import Dossier, read_dossier
+from sidework.store.intake import Order
+from sidework.tasks.enqueuer import Enqueuer
+from sidework.tasks.task import AnyTask
+from sidework.values.codec import dump
+from sidework.values.durations import Duration
+from sidework.values.errors import SideworkError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SideworkTask(Task):
+    """From Django 6.1, `@task(...)` passes these on. They mean what they do in `@jobs.task(...)`."""
+
+    retries: int | None = None
+    backoff: Duration | None = None
+    rerun: bool | None = None
+    timeout: Duration | None = None
+    isolated: bool | None = None
+    concurrency: int | None = None
+    rate: str | None = None
+    key: Callable[..., object] | None = None
+
+
+_OPTIONS = [field.name for field in fields(SideworkTask)[len(fields(Task)) :]]
+_declared: dict[str, Task] = {}  # by dotted path
+
+
+class SideworkBackend(BaseTaskBackend):
+    task_class = SideworkTask
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._defaults = {name.lower(): value for name, value in self.options.items()}
+        if unknown := self._defaults.keys() - _OPTIONS:
+            raise InvalidTaskBackend(
+                f"The OPTIONS of the task backend {alias!r} have no {min(unknown)!r}. They are: {', '.join(_OPTIONS)}."
+            )
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        if apps.is_installed("sidework.django"):
+            return []
+        return [checks.Error('SideworkBackend needs "sidework.django" in INSTALLED_APPS.', id="sidework.E001")]
+
+    def validate_task(self, task: Task) -> None:
+        """Django calls this for every Task that is made, which is how a worker comes to know it."""
+        super().validate_task(task)
+        self.register(task)
+
+    def register(self, task: Task) -> AnyTask:
+        name = task.module_path
+        if name not in _declared or _declared[name].func is not task.func:
+            own = {option: value for option in _OPTIONS if (value := getattr(task, option, None)) is not None}
+            options = {"queue": task.queue_name, "priority": int(task.priority), **self._defaults, **own}
+            try:
+                jobs.task(runner_for(task), name=name, **options)
+            except SideworkError as error:
+                raise InvalidTask(f"{name}: {error}") from None
+            _declared[name] = task
+        return jobs.tasks[name]
+
+    def enqueue(self, task: Task, args: Any, kwargs: dict[str, Any]) -> TaskResult:
+        self.validate_task(task)
+        args, kwargs, run_at = plain(args), plain(kwargs), task.run_after
+        if run_at and timezone.is_naive(run_at):  # allowed without USE_TZ, where it is a time in TIME_ZONE
+            run_at = timezone.make_aware(run_at, timezone.get_default_timezone())
+        enqueuer = _Enqueuer(
+            jobs,
+            task.module_path,
+            jobs.tasks[task.module_path],
+            {"queue": task.queue_name, "priority": int(task.priority), "run_at": run_at},
+        )
+        enqueuer.origin = Origin(self.alias, len(args), run_at)
+        result = TaskResult(
+            task=task,
+            id=enqueuer.enqueue(*args, **kwargs).id,
+            status=TaskResultStatus.READY,
+            enqueued_at=timezone.now(),
+            started_at=None,
+            last_attempted_at=None,
+            finished_at=None,
+            args=args,
+            kwargs=kwargs,
+            backend=self.alias,
+            errors=[],
+            worker_ids=[],
+        )
+        task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult:
+        dossier = _dossier(str(result_id))
+        if not dossier or not (dossier.status.task in _declared or MARK in dossier.context):
+            raise TaskResultDoesNotExist(result_id)
+        if not (task := find_task(dossier.status.task)):
+            raise TaskResultDoesNotExist(f"{result_id} belongs to {dossier.status.task}, which no longer exists.")
+        return result_from(jobs.store, dossier, task, jobs.tasks[task.module_path].signature)
+
+
+class _Enqueuer(Enqueuer[..., Any]):
+    origin: Origin
+
+    def _order(self, payloads: list[str]) -> Order:
+        order = super()._order(payloads)
+        order.context = dump({**msgspec.json.decode(order.context or "{}"), MARK: self.origin})
+        return order
+
+
+def _dossier(job_id: str) -> Dossier | None:
+    store = jobs.store
+    if dossier := read_dossier(store.driver, job_id):
+        return dossier
+    guests = filter(None, (guest_in(store, connection) for connection in open_transactions()))
+    return next((read_dossier(guest, job_id) for guest in guests), None)  # enqueued, and not yet committed
+
+
+def find_task(path: str) -> Task | None:
+    """Imports its module if need be. The task may have been declared for another backend, and sent to this one."""
+    if path not in _declared and isinstance(task := import_from_project(path), Task):
+        for alias in settings.TASKS:
+            if isinstance(backend := task_backends[alias], SideworkBackend):
+                backend.register(task)
+    return _declared.get(path)

@@ -1,0 +1,159 @@
+"""Django's connections around a job: as around a request, and checked before use."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from sidework import system
+from sidework.django.testruns import is_test_run, test_case_connections
+from sidework.tasks.attempt import Attempt
+from sidework.tasks.current import CurrentJob
+
+T = TypeVar("T")
+
+
+def around_job(job: CurrentJob) -> AbstractContextManager[None]:
+    task = cast(Attempt, job).definition
+    if not task.is_async:
+        return _Tidying()
+    return _on_own_thread() if is_test_run() else _orm_threads.lend(task.host.settings.threads)
+
+
+def check_before_use() -> None:
+    """Have this thread's connections tested when next used. Left to itself, Django notices only after an error."""
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.health_check_enabled, connection.health_check_done = True, False  # type: ignore[attr-defined]
+
+
+def _close_stale() -> None:
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:  # as when a test runs jobs in its own thread
+            connection.close_if_unusable_or_obsolete()
+            connection.queries_log.clear()
+
+
+class _Tidying:
+    def __enter__(self) -> None:
+        _close_stale()
+        check_before_use()
+
+    def __exit__(self, *_: object) -> None:
+        _close_stale()
+
+
+class _OrmThread(Executor):
+    """Where `sync_to_async`, and so the ORM, runs for some `async def` jobs. It starts on the first call.
+
+    Not a ThreadPoolExecutor, which refuses calls once Python begins to exit: that is when jobs get their grace.
+    """
+
+    def __init__(self, prepare: Callable[[], object] = lambda: None) -> None:
+        self.jobs = 0
+        self._prepare = prepare
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._used = False  # since it last tidied
+        self._checked = False  # since the last job began
+        self._lock = threading.Lock()
+        self._context = ThreadSensitiveContext()
+        SyncToAsync.context_to_thread_executor[self._context] = self
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        token = SyncToAsync.thread_sensitive_context.set(self._context)
+        with self._lock:
+            self.jobs += 1
+            self._checked = False
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.jobs -= 1
+                if self._used and not self.jobs:  # no sooner, since another job may be reading from a cursor
+                    self._used = False
+                    self._calls.put((Future(), _close_stale))
+            SyncToAsync.thread_sensitive_context.reset(token)
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        with self._lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="sidework-orm", daemon=True)
+                self._thread.start()
+            if not self._used:
+                self._calls.put((Future(), _close_stale))
+            if not self._checked:
+                self._calls.put((Future(), check_before_use))
+            self._used = self._checked = True
+            self._calls.put((future, lambda: function(*args, **kwargs)))
+        return future
+
+    def _work(self) -> None:
+        self._prepare()
+        while call := self._calls.get():
+            future, function = call
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except BaseException as error:
+                    future.set_exception(error)
+            del call, future, function
+        for connection in connections.all(initialized_only=True):
+            if not connection.in_atomic_block:
+                connection.close()
+
+    def retire(self) -> None:
+        del SyncToAsync.context_to_thread_executor[self._context]
+        self._calls.put(None)
+        if self._thread:
+            self._thread.join()
+
+
+class _OrmThreads:
+    """A few threads for all `async def` jobs. One each, as Django gives requests, would mean a connection each."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        system.reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._threads: list[_OrmThread] = []
+
+    def lend(self, most: int) -> AbstractContextManager[None]:
+        thread = min(self._threads, key=attrgetter("jobs"), default=None)
+        if thread is None or (thread.jobs and len(self._threads) < most):
+            self._threads.append(thread := _OrmThread())
+        return thread.serving()
+
+
+_orm_threads = _OrmThreads()
+
+
+@contextmanager
+def _on_own_thread() -> Iterator[None]:
+    """In tests: a thread that shares a TestCase's transaction, and leaves no connection to the test database."""
+    shared: list[BaseDatabaseWrapper] = test_case_connections()
+
+    def take_over() -> None:
+        for connection in shared:
+            connections[connection.alias] = connection
+
+    thread = _OrmThread(take_over)
+    for connection in shared:
+        connection.inc_thread_sharing()
+    try:
+        with thread.serving():
+            yield
+    finally:
+        thread.retire()
+        for connection in shared:
+            connection.dec_thread_sharing()

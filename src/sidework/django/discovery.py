@@ -1,0 +1,55 @@
+"""Finding the project's tasks."""
+
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.utils.module_loading import import_string, module_has_submodule
+
+from sidework.app import Sidework
+from sidework.store.dossiers import first_context
+from sidework.store.lanes import list_lanes
+from sidework.tasks.host import log
+
+ADOPT_EVERY = 2.0
+MARK = "django.tasks"  # in the context of the jobs that came through that interface
+
+_not_found: set[str] = set()
+
+
+def discover_tasks(jobs: Sidework) -> None:
+    """Import each app's `tasks` module; or if that is a package, all its modules."""
+    for app in apps.get_app_configs():
+        if module_has_submodule(app.module, "tasks"):
+            try:
+                jobs.discover(f"{app.name}.tasks")
+            except ModuleNotFoundError as error:
+                if not Path(app.path).is_relative_to(sysconfig.get_path("purelib")):
+                    raise
+                # An installed library may ship tasks for another queue, which the project does not have.
+                log.warning("Skipped %s.tasks: %s", app.name, error)
+
+
+def adopt_tasks(jobs: Sidework) -> None:
+    """Import the django.tasks functions that have jobs ready, since those may be defined in any module."""
+    if not hasattr(settings, "TASKS") or not any(
+        not backend["BACKEND"].startswith("django.") for backend in settings.TASKS.values()
+    ):
+        return
+    for name, queue in list_lanes(jobs.store.driver, "ready"):
+        if name not in jobs.tasks and name not in _not_found and MARK in first_context(jobs.store.driver, name, queue):
+            from sidework.django.backend import find_task
+
+            if not find_task(name):
+                _not_found.add(name)
+
+
+def import_from_project(path: str) -> object:
+    """What a stored dotted path names, or None. Only the packages of the apps and the URLconf are looked in."""
+    homes = [getattr(settings, "ROOT_URLCONF", None), *(app.name for app in apps.get_app_configs())]
+    if path.partition(".")[0] in {home.partition(".")[0] for home in homes if isinstance(home, str)}:
+        with suppress(ImportError):
+            return import_string(path)
+    return None

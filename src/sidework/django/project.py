@@ -1,0 +1,130 @@
+"""The project's Sidework, which takes its settings and its database from Django."""
+
+import os
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from sidework.app import Sidework
+from sidework.django import testruns
+from sidework.django.config import Config, Misconfigured
+from sidework.django.connections import around_job, check_before_use
+from sidework.django.databases import location_of
+from sidework.django.discovery import ADOPT_EVERY, adopt_tasks
+from sidework.django.transactions import Atomic, open_sqlite_connections
+from sidework.store import Store
+from sidework.store.location import Location
+from sidework.values.records import Event
+from sidework.values.settings import Settings
+
+_NOWHERE = Location.parse(f"sqlite:///{os.devnull}")  # stands for a database that Sidework cannot use
+
+
+class ProjectSidework(Sidework):
+    """It exists before Django's settings may, and reads them when the app is ready or they are first needed."""
+
+    def __init__(self) -> None:
+        self._joined = True  # so that the first `configure` leaves Django alone
+        super().__init__()
+        self._joined = False
+        self._real = _NOWHERE  # the database that the settings named at start-up
+        self._unusable = ""  # why that is nowhere
+        self._shared_alias: str | None = None
+        self._throwaway = testruns.Throwaway()
+        self.around(around_job)
+        self.chores.append((ADOPT_EVERY, lambda: adopt_tasks(self)))
+        self.ambient_connection = Atomic
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._joined else "<Sidework of a Django project that is not set up yet>"
+
+    def join_project(self) -> None:
+        if self._joined:
+            return
+        if not (apps.apps_ready and apps.is_installed("sidework.django")):
+            raise Misconfigured('Add "sidework.django" to INSTALLED_APPS, and use `jobs` only after django.setup().')
+        config = Config.read()
+        self._real = self._locate(config)
+        self._joined = True
+        self.apply(config)
+        testruns.watch_databases()
+        if settings.SETTINGS_MODULE:  # with settings.configure(), importing a task's module has to do it
+            self.setups.insert(0, "sidework.django.service")
+
+    def _locate(self, config: Config) -> Location:
+        if not config.database and (config.core["url"] or os.environ.get("SIDEWORK_URL", "").strip()):
+            return Location.parse(Settings.read({"url": config.core["url"]}).url)
+        database = connections[config.database or DEFAULT_DB_ALIAS]
+        try:
+            location = location_of(database)
+        except Misconfigured as error:  # raised on first use instead, since tests need no real database
+            self._unusable = str(error)
+            return _NOWHERE
+        if database.vendor == "sqlite":
+            # A deferred transaction that has read fails at once, without any wait, if it then writes after
+            # another connection did; and a worker writes all the time.
+            database.settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
+        self._shared_alias = database.alias
+        return location
+
+    def apply(self, config: Config) -> None:
+        self.config = config
+        self.configure(**config.core | {"url": config.core["url"] or self._real.url})
+
+    def configure(self, **settings: Any) -> None:
+        self.join_project()
+        super().configure(**settings)
+
+    @property
+    def location(self) -> Location:
+        """While tests run, a throwaway file stands in for the real database."""
+        self.join_project()
+        if self._chosen == self._real or self._throwaway.owns(self._chosen):
+            return self._throwaway.location if testruns.is_test_run() else self._real
+        return self._chosen
+
+    @location.setter
+    def location(self, location: Location) -> None:
+        self._chosen = location
+
+    @property
+    def store(self) -> Store:
+        location, store = self.location, self._store
+        if store and store.driver.location == location:
+            return store
+        if location == _NOWHERE:
+            raise Misconfigured(self._unusable)
+        with self._store_lock:
+            if (stale := self._store) and stale.driver.location == location:
+                return stale
+            store = self._store = _store_at(location)
+        if stale:
+            stale.driver.close()
+        return store
+
+    def migrated(self, alias: str) -> None:
+        """Follows `migrate`, and the `flush` that ends each TransactionTestCase."""
+        if testruns.is_test_run():
+            self._throwaway.renew()
+        elif alias == self._shared_alias and self.location == self._real and not connections[alias].in_atomic_block:
+            self.store.reads.now()  # the tables are made on first use, here with the rights that migrations have
+
+    def start(self, **options: Any) -> None:
+        if testruns.is_test_run():
+            testruns.pass_on_test_databases()
+        super().start(**options)
+
+    def emit(self, event: Event) -> None:
+        if event.kind in self.listeners:
+            check_before_use()  # hooks run on a thread that lives as long as the worker
+        super().emit(event)
+
+
+def _store_at(location: Location) -> Store:
+    if location.engine != "sqlite":
+        return Store(location)
+    from sidework.store.shared_file import SharedFileStore
+
+    return SharedFileStore(location, open_sqlite_connections)

@@ -1,0 +1,136 @@
+"""A stored job as django.tasks' TaskResult."""
+
+from dataclasses import fields
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from django.conf import settings
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from sidework.django.discovery import MARK
+from sidework.store import Store
+from sidework.store.dossiers import Dossier
+from sidework.values.errors import JobCancelled, JobFailed
+from sidework.values.records import PastAttempt, State
+from sidework.values.signature import Signature
+
+Frozen = TypeVar("Frozen")
+
+NOTE = "raised"
+UNKNOWN_WORKER = "unknown"
+
+_STATUSES = {
+    State.RUNNING: TaskResultStatus.RUNNING,
+    State.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
+    State.FAILED: TaskResultStatus.FAILED,
+    State.CANCELLED: TaskResultStatus.FAILED,
+}
+
+
+class Origin(msgspec.Struct, array_like=True):
+    """What a TaskResult needs to know of the enqueue, beyond what every job has."""
+
+    backend: str
+    positional: int | None = None  # how many arguments were passed by position
+    run_after: datetime | None = None
+
+
+class Raised(msgspec.Struct, array_like=True):
+    """A note about an attempt that raised an error."""
+
+    class_path: str
+    worker: str
+
+
+def plain(value: Any) -> Any:
+    """The value as django.tasks hands it on. Choices and safe strings become what JSON would make of them."""
+    return _without_subclasses(normalize_json(value))
+
+
+def _without_subclasses(value: Any) -> Any:
+    match value:
+        case dict():
+            return {_without_subclasses(key): _without_subclasses(item) for key, item in value.items()}
+        case list():
+            return list(map(_without_subclasses, value))
+        case bool() | None:
+            return value
+        case str():
+            return str.__str__(value)
+        case int():
+            return int(value)
+        case _:
+            return float(value)
+
+
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def changed(original: Frozen, **changes: Any) -> Frozen:
+    """Unlike dataclasses.replace, this validates nothing again, and takes `_return_value`."""
+    made = object.__new__(type(original))
+    for field in fields(original):  # type: ignore[arg-type]
+        object.__setattr__(made, field.name, changes.get(field.name, getattr(original, field.name)))
+    return made
+
+
+def result_from(store: Store, dossier: Dossier, declared: Task, signature: Signature) -> TaskResult:
+    status = dossier.status
+    origin = msgspec.convert(dossier.context.get(MARK, [declared.backend]), Origin)
+    args, kwargs = signature.decode(dossier.arguments)
+    if (given := origin.positional) is not None and given < len(args):
+        args, kwargs = args[:given], dict(zip(signature.parameter_names()[given:], args[given:], strict=False)) | kwargs
+    has_current = status.state in (State.RUNNING, State.SUCCEEDED)  # past attempts are those that did not succeed
+    past = store.reads.attempts(status.id) if status.attempts > has_current else []
+    past = past[: status.attempts - has_current]  # another may have ended since the dossier was read
+    notes = store.reads.notes(status.id, NOTE) if past else {}
+    raised = {int(number): msgspec.json.decode(note, type=Raised) for number, note in notes.items()}
+    workers = [raised[each.number].worker if each.number in raised else UNKNOWN_WORKER for each in past]
+    errors = [_error(each, raised.get(each.number)) for each in past if each.outcome in ("failed", "lost")]
+    if has_current:
+        workers.append(f"{dossier.worker:016x}")
+    if status.state is State.CANCELLED or (status.state is State.FAILED and not errors):
+        kind = JobCancelled if status.state is State.CANCELLED else JobFailed
+        errors.append(TaskError(exception_class_path=class_path(kind), traceback=status.error or kind.__name__))
+    result = TaskResult(
+        task=changed(
+            declared,
+            backend=origin.backend,
+            queue_name=status.queue,
+            priority=status.priority,
+            run_after=_as_django_tells_time(origin.run_after),
+        ),
+        id=status.id,
+        status=_STATUSES.get(status.state, TaskResultStatus.READY),
+        enqueued_at=_as_django_tells_time(status.enqueued_at),
+        started_at=_as_django_tells_time(past[0].started_at if past else status.started_at),
+        last_attempted_at=_as_django_tells_time(status.started_at or (past[-1].started_at if past else None)),
+        finished_at=_as_django_tells_time(status.finished_at),
+        args=args,
+        kwargs=kwargs,
+        backend=origin.backend,
+        errors=errors,
+        worker_ids=workers,
+    )
+    return changed(result, _return_value=signature.result.decode(dossier.result)) if dossier.result else result
+
+
+def _error(attempt: PastAttempt, raised: Raised | None) -> TaskError:
+    """Without a note, the task raised nothing: its process died or was killed, or its result could not be stored."""
+    path = raised.class_path if raised else class_path(JobFailed)
+    if (attempt.error or "").startswith("TimeoutError:") and not (
+        raised and raised.class_path.endswith("TimeoutError")
+    ):
+        path = class_path(TimeoutError)
+    return TaskError(exception_class_path=path, traceback=attempt.traceback or attempt.error or "")
+
+
+def _as_django_tells_time(moment: datetime | None) -> datetime | None:
+    if moment is None or settings.USE_TZ:
+        return moment
+    return timezone.make_naive(moment, timezone.get_default_timezone())

@@ -1,0 +1,107 @@
+"""Running a django.tasks function as an attempt, with its context and its signals."""
+
+import functools
+import inspect
+from asyncio import to_thread
+from collections.abc import Callable
+from typing import Any
+
+from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+
+from sidework.django.task_results import NOTE, Raised, changed, class_path, plain, result_from
+from sidework.store.dossiers import read_dossier
+from sidework.tasks.attempt import LOST, Attempt
+from sidework.tasks.current import current_job
+from sidework.values.codec import dump
+from sidework.values.errors import InvalidArguments
+from sidework.values.signals import Cancelled
+from sidework.worker.runner import failure_of
+from sidework.worker.settler import ending_of
+
+
+def runner_for(task: Task) -> Callable[..., Any]:
+    """The function for Sidework to run. It has the task's parameters, without the context or annotations.
+
+    An error in a signal's receiver is logged, and does not change how the job ends.
+    """
+
+    def run(*_: Any, **__: Any) -> Any:
+        this = _Run(task)
+        result = this.begin()
+        task_started.send_robust(this.sender, task_result=result)
+        try:
+            value = plain(this.call())
+        except BaseException as error:
+            if result := this.failed(error):
+                task_finished.send_robust(this.sender, task_result=result)
+            raise
+        task_finished.send_robust(this.sender, task_result=this.succeeded(value))
+        return value
+
+    async def run_async(*_: Any, **__: Any) -> Any:
+        this = _Run(task)
+        result = await to_thread(this.begin)
+        await task_started.asend_robust(this.sender, task_result=result)
+        try:
+            value = plain(await this.call())
+        except BaseException as error:
+            if result := await to_thread(this.failed, error):
+                await task_finished.asend_robust(this.sender, task_result=result)
+            raise
+        await task_finished.asend_robust(this.sender, task_result=this.succeeded(value))
+        return value
+
+    runner: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
+    parameters = list(inspect.signature(task.func, follow_wrapped=False).parameters.values())
+    if task.takes_context and parameters[0].name == "context":  # a decorator may hide it in *args
+        del parameters[0]
+    runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return runner  # type: ignore[no-any-return]
+
+
+class _Run:
+    _result: TaskResult
+
+    def __init__(self, task: Task) -> None:
+        if not isinstance(attempt := current_job(), Attempt) or attempt.task != task.module_path:
+            raise InvalidArguments(f"{task.module_path} belongs to django.tasks. To call it directly, use its .call().")
+        self._task, self._attempt = task, attempt
+
+    @property
+    def sender(self) -> type:
+        return type(self._result.task.get_backend())
+
+    def begin(self) -> TaskResult:
+        self._result = self._attempt.patiently(self._read)
+        return self._result
+
+    def _read(self) -> TaskResult:
+        attempt = self._attempt
+        if not (dossier := read_dossier(attempt.store.driver, attempt.id)) or dossier.status.state != "running":
+            attempt.ask_to_stop(LOST)
+            raise Cancelled(f"Job {attempt.id} is no longer this worker's.")
+        return result_from(attempt.store, dossier, self._task, attempt.definition.signature)
+
+    def call(self) -> Any:
+        result = self._result
+        context = [TaskContext(task_result=result)] if self._task.takes_context else []
+        return self._task.func(*context, *result.args, **result.kwargs)
+
+    def succeeded(self, value: Any) -> TaskResult:
+        return changed(
+            self._result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now(), _return_value=value
+        )
+
+    def failed(self, error: BaseException) -> TaskResult | None:
+        """Note the error's class. Returns the final result, or None if the job will run again."""
+        attempt, result = self._attempt, self._result
+        raised, failure = Raised(class_path(type(error)), result.worker_ids[-1]), failure_of(error)
+        note = (attempt.id, attempt.claim, f"{NOTE}:{attempt.attempt}", dump(raised))
+        attempt.patiently(lambda: attempt.store.claims.save_notes([note], durable=False))
+        if ending_of(attempt, failure).state not in ("failed", "cancelled"):
+            return None
+        errors = [*result.errors, TaskError(exception_class_path=raised.class_path, traceback=failure.traceback or "")]
+        return changed(result, status=TaskResultStatus.FAILED, finished_at=timezone.now(), errors=errors)

@@ -1,0 +1,94 @@
+"""An enqueue inside atomic() is part of that transaction."""
+
+import sqlite3
+from collections.abc import Callable
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils.connection import ConnectionProxy
+
+from sidework.django.testruns import Undo, is_in_test_case, is_test_run
+from sidework.store import Store
+from sidework.store.guests import Guest, guest_if_ours
+from sidework.store.intake import Order, store_order
+from sidework.store.transactions import Transaction, as_transaction, check_deferrable
+from sidework.values.errors import InvalidValue
+
+
+def open_transactions() -> list[BaseDatabaseWrapper]:
+    """The calling thread's connections that are inside atomic(), or have autocommit off."""
+    return [each for each in connections.all(initialized_only=True) if each.connection and not each.autocommit]
+
+
+def open_sqlite_connections() -> list[sqlite3.Connection]:
+    sqlite = [each for each in open_transactions() if each.vendor == "sqlite" and not each.closed_in_transaction]
+    return [each.connection for each in sqlite]
+
+
+def guest_in(store: Store, connection: BaseDatabaseWrapper) -> Guest | None:
+    """None if the connection is to another database than the store."""
+    connection.validate_no_broken_transaction()
+    if connection.vendor != store.driver.engine:
+        return None
+    with connection.wrap_database_errors:
+        return guest_if_ours(store.driver, connection.connection)
+
+
+class Atomic(Transaction):
+    """Whatever transactions the calling thread has open; or only that on one database."""
+
+    def __init__(self, alias: str | None = None) -> None:
+        self._alias = alias
+
+    def store(self, store: Store, order: Order, cap: int | None) -> str:
+        held = [each for each in open_transactions() if self._alias in (None, each.alias)]
+        if not held:
+            return store.intake.store(order, cap)
+        if len(held) == 1 and (guest := guest_in(store, held[0])):
+            with held[0].wrap_database_errors:
+                return store_order(guest, order, cap)
+        # unique= cannot wait for a commit, but must work in tests wherever it does on the real database.
+        if any(map(is_in_test_case, held)) or (order.unique_key and is_test_run()):
+            return _store_undoably(held, store, order, cap)
+        if not all(each.in_atomic_block for each in held):
+            raise InvalidValue(
+                "Autocommit is off on a database that is not Sidework's, so there is no telling when this "
+                "transaction commits. Use atomic(), or enqueue after the commit."
+            )
+        check_deferrable(order)
+        _after_all_commit(held, lambda: store.intake.store(order, cap))
+        return order.id
+
+    async def astore(self, store: Store, order: Order, cap: int | None) -> str:
+        # On the thread that the ORM's async calls use, which under async_to_sync has the caller's transaction.
+        return await sync_to_async(self.store)(store, order, cap)
+
+
+def _after_all_commit(held: list[BaseDatabaseWrapper], action: Callable[[], object]) -> None:
+    """A rollback of any of them drops its callback, so the action never happens."""
+    waiting = len(held)
+
+    def committed() -> None:
+        nonlocal waiting
+        waiting -= 1
+        if not waiting:
+            action()
+
+    for connection in held:
+        connection.on_commit(committed)
+
+
+def _store_undoably(held: list[BaseDatabaseWrapper], store: Store, order: Order, cap: int | None) -> str:
+    stored = store.intake.store(order, cap)
+    if stored == order.id:  # not some older job that holds the unique key
+        job_ids = list(map(order.job_id, range(len(order.payloads))))
+        for connection in held:
+            Undo.of(connection).add(store, job_ids)
+    return stored
+
+
+@as_transaction.register(BaseDatabaseWrapper)
+@as_transaction.register(ConnectionProxy)
+def _(connection: BaseDatabaseWrapper) -> Atomic:
+    return Atomic(connection.alias)
