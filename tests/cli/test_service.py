@@ -62,9 +62,32 @@ def test_the_worker_is_alone_and_light_and_leaves_the_apps_logging_be(make_app):
     assert worker.output.count("task(s)") == 1
 
 
-def test_sigterm_during_a_slow_import_exits_cleanly(make_app):
-    app = make_app("import sys\nif 'worker' in sys.argv: ledger.write('importing'); ledger.hold()")
-    worker = app.worker()
+def test_a_job_can_terminate_a_process_that_it_forks(make_app):
+    app = make_app(
+        """
+        import multiprocessing
+
+        @jobs.task
+        def fork():
+            forking = multiprocessing.get_context("fork")
+            ready = forking.Event()
+            helper = forking.Process(target=lambda: (ready.set(), time.sleep(20)))
+            helper.start()
+            ready.wait()
+            helper.terminate()
+            helper.join()
+            return helper.exitcode
+        """
+    )
+    job = app.fork.enqueue()
+    assert app.worker("--burst").wait() == 0
+    assert job.result() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("flags", [[], ["--reload"]])
+def test_sigterm_during_a_slow_import_exits_cleanly(make_app, flags):
+    app = make_app("import sys\nif 'worker' in sys.argv: ledger.write('importing'); time.sleep(600)")
+    worker = app.worker(*flags)
     app.ledger.wait_for("importing")
     assert worker.terminate() == 0
 

@@ -13,13 +13,19 @@ from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue
 # Each command's module is imported only when it is used, so that a worker starts fast and stays small.
 _COMMANDS = {
     "worker": "worker",
+    "jobs": "jobs",
     "schedules": "schedules",
+    "queues": "queues",
+    "workers": "workers",
+    "doctor": "doctor",
     "dashboard": "dashboard",
     "copy": "copy",
+    "demo": "demo",
 }
 
 # Any other error gives 1. Click gives 2 for a mistake in the options.
 _EXIT_CODES = {InvalidValue: 2, InvalidArguments: 2, NotFound: 3, DatabaseError: 4, ResultTimeout: 5}
+_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -33,6 +39,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except (KeyboardInterrupt, click.Abort):
+            click.echo(err=True)
+            ctx.exit(_INTERRUPTED)
         except SideworkError as error:
             say(f"Error: {error}", err=True)
             ctx.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
@@ -41,6 +42,9 @@ _COLOURS = {
     "cancelled": "dim",
     "paused": "yellow",
     "stalled": "yellow",
+    "overdue": "yellow",
+    "undeclared": "yellow",
+    "ended": "dim",
     "dead": "red",
 }
 
@@ -106,6 +110,11 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
+def data_text(value: object) -> str:
+    """Arguments or a result on one line, for people."""
+    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+
+
 def printable(text: object, *, lines: bool = False) -> str:
     """Any text, with whatever a terminal would obey spelled out. `lines` keeps line breaks and tabs."""
     kept = "\n\t" if lines else ""
@@ -114,10 +123,6 @@ def printable(text: object, *, lines: bool = False) -> str:
 
 def say(text: object, *, err: bool = False) -> None:
     click.echo(printable(text, lines=True), err=err)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clock(moment: datetime) -> str:
@@ -208,3 +213,9 @@ def print_fields(fields: Mapping[str, object]) -> None:
         if value is not None:
             table.add_row(_cell(name), _cell(value, lines=True))
     _print(table)
+
+
+def print_section(title: str, text: str) -> None:
+    """A heading, and text such as a traceback, indented so that it cannot pass for our own output."""
+    click.secho(f"\n{printable(title)}", bold=True)
+    say(textwrap.indent(text.rstrip(), "  "))

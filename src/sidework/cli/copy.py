@@ -6,7 +6,8 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from sidework.app import Sidework
-from sidework.cli.common import console, is_missing, plural, say
+from sidework.cli.common import console, is_missing, say
+from sidework.values.durations import plural
 from sidework.values.errors import DatabaseError, InvalidValue
 
 

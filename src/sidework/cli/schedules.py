@@ -1,8 +1,7 @@
 """`sidework schedules`."""
 
-import dataclasses
 import heapq
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 import click
 
@@ -12,8 +11,8 @@ from sidework.cli.common import (
     Styled,
     clock,
     coloured,
+    data_text,
     json_option,
-    plural,
     print_fields,
     print_json,
     print_table,
@@ -21,11 +20,14 @@ from sidework.cli.common import (
     say,
     with_jobs,
 )
-from sidework.operations.masking import Masker
-from sidework.values.rules import Once, parse_rule
-from sidework.values.schedules import Schedule
+from sidework.operations.detail import job_detail
+from sidework.operations.records import RuleText, ScheduleView
+from sidework.operations.schedules import MAX_PAGE, edit_schedule, get_schedule, list_schedules, read_rule, rule_text
+from sidework.values.durations import plural
+from sidework.values.rules import Once
 
 _NONE = "No schedules. Those in code appear once a worker has started, or with --app."
+_UNDECLARED = "No live worker has it in its code, so it does not fire."
 
 _names = click.argument("names", nargs=-1, required=True, metavar="NAME...")
 
@@ -40,22 +42,26 @@ def schedules() -> None:
 @with_jobs
 def list_(jobs: Sidework, as_json: bool) -> None:
     """List every schedule."""
+    page = list_schedules(jobs, None, MAX_PAGE)
+    found = list(page.schedules)
+    while page.next:
+        page = list_schedules(jobs, page.next, MAX_PAGE)
+        found += page.schedules
     if as_json:
-        return print_json([_data(schedule) for schedule in jobs.schedules])
+        print_json(found)
+        return
     rows = [
         (
             each.name,
-            _state(each),
-            f"{'(edited) ' * each.edited}{each.rule}",
+            coloured(each.state),
             each.next_run,
             each.last_start,
             _outcome(each),
+            "(edited) " * each.edited + each.rule,
         )
-        for each in jobs.schedules
+        for each in found
     ]
-    return print_table(
-        ["Name", "State", "Rule", "Next run", "Last run", "Outcome"], rows, empty=_NONE, flexible=["Rule"]
-    )
+    print_table(["Name", "State", "Next", "Last", "Outcome", "Rule"], rows, empty=_NONE, flexible=["Name", "Rule"])
 
 
 @schedules.command()
@@ -64,22 +70,18 @@ def list_(jobs: Sidework, as_json: bool) -> None:
 @with_jobs
 def show(jobs: Sidework, name: str, as_json: bool) -> None:
     """Show one schedule and its recent runs."""
-    schedule = jobs.schedules.get(name)
-    masker, shown = Masker(schedule.arguments), _data(schedule)
-    runs = [
-        dataclasses.replace(run, error=masker.optional(run.error), progress=None)
-        for run in jobs.schedules.runs(name, 10)
-    ]
+    schedule = get_schedule(jobs, name, runs=10)
     if as_json:
-        return print_json(shown | {"upcoming": jobs.schedules.upcoming(name), "runs": runs})
+        print_json(schedule)
+        return
     print_fields(
         {
             "Name": schedule.name,
             "Task": schedule.task,
-            "Arguments": shown["arguments"] or None,
-            "State": _state(schedule),
-            "Reason": None if shown["paused_reason"] == "Paused" else shown["paused_reason"],
-            "Note": None if schedule.declared else "No live worker has it in its code, so it does not fire.",
+            "Arguments": data_text(schedule.arguments) if schedule.arguments else None,
+            "State": coloured(schedule.state),
+            "Reason": None if schedule.paused_reason == "Paused" else schedule.paused_reason,
+            "Note": _UNDECLARED if schedule.state == "undeclared" else None,
             "Rule": schedule.rule,
             "Default rule": schedule.default_rule if schedule.edited else None,
             "Defined": "in code" if schedule.in_code else "at run time",
@@ -90,16 +92,13 @@ def show(jobs: Sidework, name: str, as_json: bool) -> None:
             "Last start": schedule.last_start,
             "Last end": schedule.last_end,
             "Last success": schedule.last_success,
-            "Last error": shown["last_error"],
+            "Last error": schedule.last_error,
             "Ticks skipped": schedule.skipped or None,
-            "Last skipped": schedule.last_skipped,
         }
     )
     say("")
-    rows = [(run.id, coloured(run.state), run.scheduled_for, run.finished_at, run.error) for run in runs]
-    return print_table(
-        ["Job", "State", "Due", "Finished", "Error"], rows, empty="It has not run yet.", flexible=["Error"]
-    )
+    rows = [(run.id, coloured(run.state), run.scheduled_for, run.finished_at, run.error) for run in schedule.runs]
+    print_table(["Job", "State", "Due", "Finished", "Error"], rows, empty="It has not run yet.", flexible=["Error"])
 
 
 @schedules.command("next")
@@ -113,11 +112,10 @@ def next_(jobs: Sidework, name: str | None, count: int, as_json: bool) -> None:
     soonest = heapq.nsmallest(count, ((each.next_run, each.name) for each in candidates if each.next_run))
     runs = sorted((due, each) for _, each in soonest for due in jobs.schedules.upcoming(each, count))[:count]
     if as_json:
-        return print_json([{"name": each, "due": due} for due, each in runs])
+        print_json([{"name": each, "due": due} for due, each in runs])
+        return
     rows = [(each, clock(due), due) for due, each in runs]
-    return print_table(
-        ["Name", "Due", ""], rows, empty="No run is coming." if name is None else f"{name} is paused, or over."
-    )
+    print_table(["Name", "Due", ""], rows, empty="No run is coming." if name is None else f"{name} is paused, or over.")
 
 
 @schedules.command()
@@ -153,7 +151,10 @@ def run(jobs: Sidework, name: str, as_json: bool) -> None:
     If runs may not overlap and one is unfinished, prints that one's.
     """
     job = jobs.schedules.run_now(name)
-    print_json({"id": job.id}) if as_json else say(job.id)
+    if as_json:
+        print_json(job_detail(jobs, job.id))
+    else:
+        say(job.id)
 
 
 @schedules.command()
@@ -170,10 +171,10 @@ def edit(jobs: Sidework, name: str, rule: tuple[str, ...], as_json: bool, **give
     RULE is such as "every 5m", "30 2 * * *", @daily or "2027-06-01 09:00". The zone, start and end stay as they
     are unless given.
     """
-    text, present = " ".join(rule), jobs.schedules.get(name).rule.to_dict()
-    kept = ["tz"] if isinstance(parse_rule(text), Once) else list(given)
-    options = {key: present.get(key) for key in kept} | {k: v or None for k, v in given.items() if v is not None}
-    jobs.schedules.edit(name, parse_rule(text, **options))
+    text, present = " ".join(rule), rule_text(jobs.schedules.get(name).rule)
+    kept = ["tz"] if isinstance(read_rule(RuleText(text)), Once) else list(given)
+    options = {key: getattr(present, key) for key in kept} | {k: v for k, v in given.items() if v is not None}
+    edit_schedule(jobs, name, RuleText(text, **options))
     _report(jobs, (name,), as_json)
 
 
@@ -195,7 +196,10 @@ def reset(jobs: Sidework, names: tuple[str, ...], as_json: bool) -> None:
 def remove(jobs: Sidework, name: str, as_json: bool) -> None:
     """Remove a schedule that was made at run time, or has left the code."""
     jobs.schedules.remove(name)
-    print_json({"removed": name}) if as_json else say(f"Removed {name}.")
+    if as_json:
+        print_json({"removed": name})
+    else:
+        say(f"Removed {name}.")
 
 
 @schedules.command()
@@ -221,14 +225,15 @@ def apply(jobs: Sidework, file: TextIO, dry_run: bool, as_json: bool) -> None:
         described = [
             {"name": e.schedule.name, "rule": e.rule and e.rule.to_dict(), "enabled": e.enabled} for e in edits
         ]
-        return print_json({"applied": not dry_run, "changes": described})
+        print_json({"applied": not dry_run, "changes": described})
+        return
     for each in edits:
         if each.rule:
             say(f"{each.schedule.name}: {each.schedule.rule} -> {each.rule}")
         if each.enabled is not None:
             say(f"{each.schedule.name}: {'paused -> enabled' if each.enabled else 'enabled -> paused'}")
     done = "Would change" if dry_run else "Changed"
-    return say(f"{done} {plural(len(edits), 'schedule')}." if edits else "Nothing to change.")
+    say(f"{done} {plural(len(edits), 'schedule')}." if edits else "Nothing to change.")
 
 
 def _known(jobs: Sidework, names: tuple[str, ...]) -> list[str]:
@@ -237,39 +242,15 @@ def _known(jobs: Sidework, names: tuple[str, ...]) -> list[str]:
 
 
 def _report(jobs: Sidework, names: tuple[str, ...], as_json: bool) -> None:
-    changed = [jobs.schedules.get(name) for name in names]
+    changed = [get_schedule(jobs, name) for name in names]
     if as_json:
-        return print_json([_data(schedule) for schedule in changed])
+        print_json(changed)
+        return
     for each in changed:
         outlook = "It has no run left" if each.enabled else "It is paused"
         outlook = f"Next run: {clock(each.next_run)} ({relative(each.next_run)})" if each.next_run else outlook
         say(f"{each.name}: {each.rule}. {outlook}.")
-    return None
 
 
-def _data(schedule: Schedule) -> dict[str, Any]:
-    masker = Masker(schedule.arguments)
-    return {field.name: getattr(schedule, field.name) for field in dataclasses.fields(schedule)} | {
-        "rule": schedule.rule.to_dict(),
-        "default_rule": schedule.default_rule.to_dict(),
-        "description": str(schedule.rule),
-        "arguments": masker.value(schedule.arguments),
-        "last_error": masker.optional(schedule.last_error),
-        "paused_reason": masker.optional(schedule.paused_reason),
-    }
-
-
-def _state(schedule: Schedule) -> Styled:
-    if not schedule.enabled:
-        return coloured("paused")
-    if schedule.running:
-        return coloured("running")
-    if schedule.next_run is None:
-        return Styled("over", "dim")
-    return coloured("enabled") if schedule.declared else Styled("no worker", "yellow")
-
-
-def _outcome(schedule: Schedule) -> Styled | None:
-    if schedule.last_end is None:
-        return None
-    return coloured("succeeded") if schedule.last_end == schedule.last_success else Styled("no success", "red")
+def _outcome(schedule: ScheduleView) -> Styled | None:
+    return next((coloured(run.state) for run in schedule.runs if run.state.finished), None)

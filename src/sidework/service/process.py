@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
+from sidework import system
 from sidework.tasks.host import log
 
 # Set for a supervisor's child. Its standard input is then a pipe that brings these orders, and whose end, when
@@ -35,23 +36,35 @@ class Lifetime:
         self.at_once = False
         self._service: Service | None = None
         self._stopping = False
+        self._handlers_before: dict[int, Any] = {}
+        system.reset_after_fork(self)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        # Ctrl-C reaches every process on the terminal, and the supervisor decides what it means.
-        interrupted: Callable[[int, FrameType | None], None] = (lambda *_: None) if self.supervised else self._signalled
-        before = signal.signal(signal.SIGTERM, self._signalled), signal.signal(signal.SIGINT, interrupted)
+        self._handle_signals()
         if self.supervised:
             threading.Thread(target=self._obey, args=[_take_stdin()], name="sidework-orders", daemon=True).start()
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, before[0])
-            signal.signal(signal.SIGINT, before[1])
+            if not self.supervised:
+                self._restore_signals()
+
+    def _handle_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._handlers_before.setdefault(number, signal.signal(number, self._signalled))
+
+    def _restore_signals(self) -> None:
+        while self._handlers_before:
+            signal.signal(*self._handlers_before.popitem())
+
+    def after_fork(self) -> None:
+        self._restore_signals()  # or a job could not terminate the processes that it forks
 
     def run(self, service: Service) -> None:
         """Start the service, and return when it has ended."""
         self._service = service
+        self._handle_signals()  # again, since importing the application may have put in its own
         if self._stopping:
             return
         service.start()
@@ -62,6 +75,8 @@ class Lifetime:
                 announced = True
 
     def _signalled(self, number: int, _: FrameType | None) -> None:
+        if self.supervised and number == signal.SIGINT:
+            return  # Ctrl-C reaches every process on the terminal, and the supervisor decides what it means
         # A second SIGTERM is not impatience: wrappers pass on the one that the whole group has received.
         self._stop(at_once=self._stopping and number == signal.SIGINT)
         if self._service is None:
@@ -72,7 +87,7 @@ class Lifetime:
             order = os.read(orders, 1)
             self._stop(at_once=order == STOP_AT_ONCE)
             if self._service is None:  # still importing, which may never end
-                signal.raise_signal(signal.SIGTERM)
+                os.kill(os.getpid(), signal.SIGTERM)
             if not order:
                 return
 
