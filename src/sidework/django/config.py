@@ -1,17 +1,18 @@
 """The SIDEWORK setting."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
+from sidework.app import Sidework
 from sidework.values.errors import SideworkError
-from sidework.values.settings import Settings
 
-_CORE = [field.name.upper() for field in fields(Settings)]
+_CORE = [name.upper() for name in signature(Sidework).parameters]
 _KEYS = [*_CORE, "DATABASE", "AUTHORIZE"]
 
 

@@ -3,28 +3,29 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import attrgetter
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
-from django.db.backends.base.base import BaseDatabaseWrapper
 
 from sidework import system
-from sidework.django.testruns import is_test_run, test_case_connections
+from sidework.django.testruns import is_test_run, sharing_test_case
 from sidework.tasks.attempt import Attempt
 from sidework.tasks.current import CurrentJob
 
 T = TypeVar("T")
 
+_RETIRE_PATIENCE = 5.0  # a cancelled job may leave a call running
+
 
 def around_job(job: CurrentJob) -> AbstractContextManager[None]:
     task = cast(Attempt, job).definition
-    if not task.is_async:
-        return _Tidying()
-    return _on_own_thread() if is_test_run() else _orm_threads.lend(task.host.settings.threads)
+    if is_test_run():
+        return _async_job_in_tests() if task.is_async else _job_in_tests()
+    return _orm_threads.lend(task.host.settings.threads) if task.is_async else _Tidying()
 
 
 def check_before_use() -> None:
@@ -56,9 +57,9 @@ class _OrmThread(Executor):
     Not a ThreadPoolExecutor, which refuses calls once Python begins to exit: that is when jobs get their grace.
     """
 
-    def __init__(self, prepare: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, within: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         self.jobs = 0
-        self._prepare = prepare
+        self._within = within
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._used = False  # since it last tidied
@@ -98,7 +99,11 @@ class _OrmThread(Executor):
         return future
 
     def _work(self) -> None:
-        self._prepare()
+        with self._within():
+            self._answer_calls()
+        connections.close_all()
+
+    def _answer_calls(self) -> None:
         while call := self._calls.get():
             future, function = call
             if future.set_running_or_notify_cancel():
@@ -107,15 +112,12 @@ class _OrmThread(Executor):
                 except BaseException as error:
                     future.set_exception(error)
             del call, future, function
-        for connection in connections.all(initialized_only=True):
-            if not connection.in_atomic_block:
-                connection.close()
 
     def retire(self) -> None:
         del SyncToAsync.context_to_thread_executor[self._context]
         self._calls.put(None)
         if self._thread:
-            self._thread.join()
+            self._thread.join(_RETIRE_PATIENCE)
 
 
 class _OrmThreads:
@@ -139,21 +141,17 @@ _orm_threads = _OrmThreads()
 
 
 @contextmanager
-def _on_own_thread() -> Iterator[None]:
-    """In tests: a thread that shares a TestCase's transaction, and leaves no connection to the test database."""
-    shared: list[BaseDatabaseWrapper] = test_case_connections()
-
-    def take_over() -> None:
-        for connection in shared:
-            connections[connection.alias] = connection
-
-    thread = _OrmThread(take_over)
-    for connection in shared:
-        connection.inc_thread_sharing()
+def _async_job_in_tests() -> Iterator[None]:
+    """It gets a thread of its own, which leaves no connection to keep the test database from being dropped."""
+    thread = _OrmThread(within=sharing_test_case)
     try:
         with thread.serving():
             yield
     finally:
         thread.retire()
-        for connection in shared:
-            connection.dec_thread_sharing()
+
+
+@contextmanager
+def _job_in_tests() -> Iterator[None]:
+    with sharing_test_case(), _Tidying():
+        yield

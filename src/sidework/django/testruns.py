@@ -8,7 +8,8 @@ import json
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -58,9 +59,16 @@ def is_in_test_case(connection: BaseDatabaseWrapper) -> bool:
     return any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
 
 
-def test_case_connections() -> list[BaseDatabaseWrapper]:
-    """Unlike `connections`, this finds them from inside an event loop."""
-    return list(filter(is_in_test_case, _test_connections))
+@contextmanager
+def sharing_test_case() -> Iterator[None]:
+    """Let this thread use a TestCase's connections, since no others can see that test's rows."""
+    with ExitStack() as afterwards:
+        for shared in list(filter(is_in_test_case, _test_connections)):
+            afterwards.callback(connections.__setitem__, shared.alias, connections[shared.alias])
+            connections[shared.alias] = shared
+            shared.inc_thread_sharing()
+            afterwards.callback(shared.dec_thread_sharing)
+        yield
 
 
 def pass_on_test_databases() -> None:
