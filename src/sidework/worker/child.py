@@ -24,6 +24,7 @@ from sidework.values.text import diagnostic
 from sidework.worker import logs, runner
 from sidework.worker.channel import Channel
 from sidework.worker.settler import storable_progress
+from sidework.worker.setups import run_setup
 
 GROWTH_LIMIT = 256 * 1024 * 1024  # of peak memory since the tasks were imported, after which the process is replaced
 _REPORT_EVERY = 0.05
@@ -117,10 +118,7 @@ class _Child:
         """Returns why the task cannot be had, if it cannot."""
         try:
             while self._setups:
-                setup, _, function = self._setups.pop(0).partition(":")
-                loaded = importlib.import_module(setup)
-                if function:
-                    getattr(loaded, function)()
+                run_setup(self._setups.pop(0))
             if not self._find(name):
                 importlib.import_module(module)
         except BaseException as error:

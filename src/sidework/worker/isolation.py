@@ -42,7 +42,8 @@ class _Child:
         self._loaded: set[str] = set()
         self.jobs_left = RETIRE_AFTER_JOBS
         self.idle_since = 0.0
-        settings = vars(host.settings) | {"url": store.driver.location.url}
+        settings = {name: getattr(host.settings, name) for name, value in host._given.items() if value is not None}
+        settings["url"] = store.driver.location.url
         self._channel.send("hello", settings, _setups(host), logs.export_levels())
 
     def load(self, attempt: Attempt) -> str | None:
