@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from types import ModuleType
+from weakref import WeakSet
 
 from sidework.app import Sidework
 from sidework.tasks.host import Host
@@ -17,10 +18,13 @@ _ATTACHED = "_sidework"
 _USUAL_APPS = ("app", "application")
 _USUAL_FACTORIES = ("create_app", "make_app")
 
+_in_web_apps: WeakSet[Sidework] = WeakSet()
+
 
 def attach(web_app: object, jobs: Sidework) -> None:
     """Let this web application, or a factory that returns it, stand for its Sidework on the command line."""
     setattr(web_app, _ATTACHED, jobs)
+    _in_web_apps.add(jobs)
 
 
 @contextmanager
@@ -39,7 +43,10 @@ def load_app(name: str) -> Sidework:
     The attribute is a Sidework, a web application with one attached, or a function that returns either.
     No worker starts meanwhile. An error in the application's own code passes through as it is.
     """
+    from sidework.worker.setups import run_setup  # here, since a web process may need only `attach`
+
     module_name, attribute = locate(name)
+    attribute, bracket, arguments = attribute.partition("(")
     with without_workers():
         module = _import(module_name)
         attribute = attribute or _usual_attribute(module)
@@ -48,9 +55,13 @@ def load_app(name: str) -> Sidework:
         except AttributeError:
             raise InvalidValue(f"{module_name} has no attribute {attribute!r}.{_suggestion(module)}") from None
         setup = module_name
-        if not _sidework_of(found) and _is_factory(found):
-            found, setup = found(), f"{module_name}:{attribute}"
-    if not (jobs := _sidework_of(found)):
+        if jobs := _sidework_of(found):
+            if factory := _factory_not_yet_run(module, jobs):
+                run_setup(setup := f"{module_name}:{factory}")
+        elif _is_factory(found) or (bracket and inspect.isfunction(found)):
+            found = run_setup(setup := f"{module_name}:{attribute}{bracket}{arguments}")
+            jobs = _sidework_of(found)
+    if not jobs:
         raise InvalidValue(
             f"{module_name}:{attribute} gives a {type(found).__name__}, which is neither a Sidework nor a web "
             f"application set up with one.{_suggestion(module)}"
@@ -65,7 +76,7 @@ def locate(name: str) -> tuple[str, str]:
     drive, rest = os.path.splitdrive(name.strip())
     module, _, attribute = (part.strip() for part in rest.partition(":"))
     module, attribute, folder = drive + module, attribute.removesuffix("()"), os.getcwd()
-    if "://" in name:
+    if attribute.startswith("//"):
         raise InvalidValue("Expected an application, such as shop:jobs, but got a URL. A database goes in --url.")
     _put_first(folder)
     if module.endswith(".py") or os.path.dirname(module):
@@ -76,7 +87,9 @@ def locate(name: str) -> tuple[str, str]:
             folder, package = os.path.split(folder)
             module = f"{package}.{module}"
         _put_first(folder)
-    if not all(module.split(".")) or not all(part.isidentifier() for part in (attribute or "jobs").split(".")):
+    if not all(module.split(".")) or not all(
+        part.isidentifier() for part in (attribute or "jobs").partition("(")[0].split(".")
+    ):
         raise InvalidValue(f"Name the application as module:attribute, such as shop:jobs; not {name!r:.80}.")
     return module, attribute
 
@@ -126,11 +139,9 @@ def _sidework_names(module: ModuleType) -> list[str]:
 
 def _usual_attribute(module: ModuleType) -> str:
     names = vars(module)
-    # A factory comes before a bare `jobs`, which has no settings or context until the factory has run.
     usual = [
-        *(name for name in _USUAL_APPS if _sidework_of(names.get(name))),
+        *(name for name in (*_USUAL_APPS, "jobs") if _sidework_of(names.get(name))),
         *(name for name in _USUAL_FACTORIES if _is_factory(names.get(name))),
-        *(["jobs"] if _sidework_of(names.get("jobs")) else []),
     ]
     candidates = usual[:1] or _sidework_names(module)
     if len(candidates) != 1:
@@ -138,6 +149,14 @@ def _usual_attribute(module: ModuleType) -> str:
             f"{module.__name__} has {'more than one' if candidates else 'no'} Sidework.{_suggestion(module)}"
         )
     return candidates[0]
+
+
+def _factory_not_yet_run(module: ModuleType, jobs: Sidework) -> str | None:
+    """Until its app factory has run, a Sidework may lack the app's context, and even its database."""
+    names = vars(module)
+    if jobs in _in_web_apps or any(name in names for name in _USUAL_APPS):
+        return None
+    return next((name for name in _USUAL_FACTORIES if _is_factory(names.get(name))), None)
 
 
 def _suggestion(module: ModuleType) -> str:

@@ -15,10 +15,10 @@ FACTORY = (
 from types import SimpleNamespace
 from sidework.loading import attach
 
-def create_app():
+def create_app(threads=7):
     app = SimpleNamespace()
     attach(app, jobs)
-    jobs.configure(threads=7)
+    jobs.configure(threads=threads)
     return app
 """
 )
@@ -44,11 +44,22 @@ def test_each_spelling_imports_the_same_module(write, name):
     assert jobs.setups == ["store.shop"]
 
 
-@pytest.mark.parametrize("name", ["shop", "shop:create_app", "shop:create_app()"])
+@pytest.mark.parametrize("name", ["shop", "shop:jobs", "shop:create_app", "shop:create_app()"])
 def test_a_factory_is_called_here_and_in_isolated_children(write, name):
     write("shop.py", FACTORY)
     jobs = load_app(name)
     assert (jobs.settings.threads, jobs.setups) == (7, ["shop:create_app"])
+
+
+def test_a_factory_takes_literal_arguments(write):
+    write("shop.py", FACTORY)
+    jobs = load_app("shop:create_app(threads=3)")
+    assert (jobs.settings.threads, jobs.setups) == (3, ["shop:create_app(threads=3)"])
+
+
+def test_a_factory_that_has_run_is_not_run_again(write):
+    write("shop.py", FACTORY + "site = create_app(2)")
+    assert load_app("shop:jobs").settings.threads == 2
 
 
 @pytest.mark.parametrize(
@@ -60,6 +71,7 @@ def test_a_factory_is_called_here_and_in_isolated_children(write, name):
         (JOBS, "shop:job", "Use shop:jobs"),
         (JOBS, ":jobs", "module:attribute"),
         (JOBS, "postgresql://ann:hunter22@127.0.0.1/shop", "--url"),
+        (FACTORY, "shop:create_app(production)", "literals"),
         ("", "shop", "no Sidework"),
         (JOBS.replace("jobs =", "a, b = Sidework(),"), "shop", "shop:a or shop:b"),
         (JOBS.replace("sqlite:", "mysql:"), "shop", "mysql"),
