@@ -1,0 +1,47 @@
+"""The shop's background work."""
+
+import calendar
+import logging
+from datetime import datetime
+from pathlib import Path
+
+from sidework import Every, Sidework, current_job
+from sidework.demo.sales import Sales, add_up, generate_orders, orders_in
+from sidework.store.location import Location
+
+log = logging.getLogger("shop")
+log.setLevel(logging.INFO)
+
+# The URL is given, so that the demo never touches the database of SIDEWORK_URL.
+jobs = Sidework("sqlite:///shop.db")
+
+
+def keep_data_in(folder: Path) -> None:
+    jobs.configure(url=Location("sqlite", str(folder.resolve() / "shop.db")).url)
+
+
+def clock_file() -> Path:
+    return Path(jobs.location.target).with_name("clock.log")
+
+
+@jobs.schedule(Every("3s", delay=0))
+@jobs.task(name="shop.note_the_time")
+def note_the_time() -> None:
+    with clock_file().open("a", encoding="utf-8") as file:
+        print(datetime.now().strftime("%Y-%m-%d %H:%M:%S"), file=file)
+
+
+@jobs.task(name="shop.sales_report", isolated=True)  # in a process of its own, so that the pages stay quick
+def sales_report(orders_a_year: int) -> list[Sales]:
+    """A year's sales by month. Each month is a step, so a restart repeats only the one that was under way."""
+    job = current_job()
+    months: list[Sales] = []
+    for month in range(1, 13):
+        name = calendar.month_name[month]
+        orders = generate_orders(month, orders_in(month, orders_a_year))
+        done = sum(sales.orders for sales in months)
+        tracked = job.track(orders, orders_a_year, f"Adding up {name}", start=done)
+        months.append(job.step(f"month {month}", add_up, tracked))
+        log.info("%s had %d orders", name, months[-1].orders)
+    job.progress(orders_a_year, orders_a_year)
+    return months

@@ -1,0 +1,10 @@
+// Replace an element's content with the shop's page of the same name.
+async function refresh(id) {
+  const response = await fetch(`/${id}`).catch(() => null); // the server may be restarting
+  if (response?.ok) document.getElementById(id).innerHTML = await response.text();
+}
+
+// A report that had ended before this page was made is on it already.
+if (!document.querySelector("#report form")) document.addEventListener("sidework-end", () => refresh("report"));
+
+setInterval(() => document.hidden || refresh("clock"), 1000);

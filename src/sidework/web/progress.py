@@ -1,0 +1,79 @@
+"""What the holder of a token may do: watch one job or batch, and cancel it. Never arguments, results or errors."""
+
+from typing import TypedDict
+
+from werkzeug import Response
+
+from sidework.values import ids
+from sidework.values.errors import JobNotFound
+from sidework.values.records import Progress, State
+from sidework.web.assets import asset
+from sidework.web.routing import Routes
+from sidework.web.visit import Visit, json_response
+
+routes = Routes()
+
+STOPPING = "stopping"
+_UNKNOWN = "No job has this token."  # alike for a wrong token and a job that is gone
+
+# A batch is in the first of these states that any of its jobs is in.
+_PRECEDENCE = (State.RUNNING, State.READY, State.SCHEDULED, State.WAITING, State.FAILED, State.CANCELLED)
+
+
+class Snapshot(TypedDict):
+    state: str
+    done: float
+    total: float | None
+    message: str | None
+
+
+@routes.get("/progress.js", public=True)
+def script(visit: Visit) -> Response:
+    return asset(visit, "progress.js")
+
+
+@routes.get("/progress/<token>", public=True)
+def progress(visit: Visit, token: str) -> Response:
+    return json_response(_snapshot(visit, _opened_by(visit, token)))
+
+
+@routes.post("/progress/<token>/cancel", public=True)
+def cancel(visit: Visit, token: str) -> Response:
+    """Needs no check against other sites: the token is the whole credential, and no cookie counts."""
+    subject = _opened_by(visit, token)
+    _snapshot(visit, subject)  # for its 404
+    find = visit.jobs.batch if ids.split_batch_id(subject) else visit.jobs.job
+    find(subject).cancel()
+    return json_response(_snapshot(visit, subject))
+
+
+def _opened_by(visit: Visit, token: str) -> str:
+    """The id of a job or a batch."""
+    if not (subject := ids.subject_of(token, visit.jobs.store.secret)):
+        raise JobNotFound(_UNKNOWN)
+    return subject
+
+
+def _snapshot(visit: Visit, subject: str) -> Snapshot:
+    if batch := ids.split_batch_id(subject):
+        return _of_batch(visit, *batch)
+    try:
+        status = visit.jobs.store.reads.status(subject)
+    except JobNotFound:
+        raise JobNotFound(_UNKNOWN) from None
+    report = status.progress or Progress(0)
+    state = STOPPING if status.stopping else status.state
+    return Snapshot(state=state, done=report.done, total=report.total, message=report.message)
+
+
+def _of_batch(visit: Visit, stem: str, size: int) -> Snapshot:
+    counts, stopping = visit.jobs.store.reads.members(stem)
+    if size and not any(counts.values()):
+        raise JobNotFound(_UNKNOWN)
+    done = size - sum(count for state, count in counts.items() if not state.finished)
+    state = next((state for state in _PRECEDENCE if counts[state]), State.SUCCEEDED)
+    if state is State.READY and done:  # between two of its jobs
+        state = State.RUNNING
+    # One job that is stopping does not make the batch so, while others are still to come.
+    is_stopping = stopping and done + counts[State.RUNNING] == size
+    return Snapshot(state=STOPPING if is_stopping else state, done=done, total=size, message=None)
