@@ -5,6 +5,7 @@ import shlex
 import socket
 
 from sidework.alerts.pacing import Gathering, Incident
+from sidework.mail.tasks import is_mail
 from sidework.operations.masking import Masker
 from sidework.store import Store
 from sidework.values.codec import dump
@@ -77,6 +78,8 @@ def _job(store: Store, job_id: str, *, failed: bool) -> str:
         status = store.reads.status(job_id)
         failures = [attempt for attempt in store.reads.attempts(job_id) if attempt.error]
         arguments = readable_arguments(store.reads.arguments([job_id]).get(job_id) or "{}")
+        if is_mail(status.task):
+            arguments.pop("content", None)  # which is for its recipients
         masker = Masker(arguments)
         lines += [f"Task: {status.task}", f"Arguments: {diagnostic(dump(masker.value(arguments)), 1000)}"]
         if failed and failures:

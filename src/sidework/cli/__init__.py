@@ -16,6 +16,7 @@ _COMMANDS = {
     "jobs": "jobs",
     "schedules": "schedules",
     "queues": "queues",
+    "mail": "mail",
     "workers": "workers",
     "doctor": "doctor",
     "dashboard": "dashboard",

@@ -75,6 +75,14 @@ def compose(message: Message | None, fields: Fields, default_sender: Mailbox | N
     return Letter(str(subject).strip(), bounces.address, recipients, message_id, content)
 
 
+def as_new(letter: Letter) -> Letter:
+    """The same message with a new Message-ID and date, so that no mailbox drops it as a duplicate."""
+    message_id = make_msgid(domain=letter.sender.rpartition("@")[2])
+    head, gap, body = letter.content.partition(CRLF * 2)
+    lines = [line for line in re.split(r"\r\n(?![ \t])", head) if not line.lower().startswith(("date:", "message-id:"))]
+    return letter._replace(message_id=message_id, content=CRLF.join([f"Message-ID: {message_id}", *lines]) + gap + body)
+
+
 def _header(name: str, value: object) -> str:
     if name.lower() in _OTHER_ADDRESS_HEADERS:
         return address_header(name, parse_addresses(value, name))

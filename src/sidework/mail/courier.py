@@ -44,6 +44,11 @@ class Courier:
             raise Fail(_summary("Not delivered", failed, delivery))
         return delivery
 
+    def try_once(self, letter: Letter) -> list[Recipient]:
+        """Send outside any job, with no retry. Raises Unavailable."""
+        self._offer(CurrentJob(), letter, delivery := Delivery.of(letter))
+        return delivery.recipients
+
     def _offer(self, job: CurrentJob, letter: Letter, delivery: Delivery) -> None:
         unasked = {recipient.address: recipient for recipient in delivery.having("pending")}
         content = _dated(letter.content)

@@ -11,6 +11,7 @@ from sidework.store.gates import Gates
 from sidework.store.history import History
 from sidework.store.intake import Intake
 from sidework.store.location import Location
+from sidework.store.mail import Mail
 from sidework.store.marks import Marks
 from sidework.store.reads import Reads
 from sidework.store.schedules import Schedules
@@ -50,6 +51,7 @@ class Store:
         self.schedules = Schedules(driver)
         self.workers = Workers(driver)
         self.history = History(driver)
+        self.mail = Mail(driver)
         self.marks = Marks(driver)
         self.alerts = Alerts(driver)
 
