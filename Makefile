@@ -8,7 +8,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-pooled test-slow lint bench chaos soak
+.PHONY: demo test test-pooled test-slow test-servers lint bench chaos soak
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/sidework demo $(ARGS)
@@ -22,7 +22,11 @@ test-pooled: $(VENV)/.installed-test
 
 # Outages and waits at full length, which `make test` scales down.
 test-slow: $(VENV)/.installed-test
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not servers" $(ARGS)
+
+# Every web server in each of its modes. Installing uWSGI takes a C compiler.
+test-servers: $(VENV)/.installed-servers $(VENV)/.installed-uwsgi
+	$(PYTEST) -m servers $(ARGS)
 
 # A thousand faults against both databases; and twenty calm minutes on each, watching for growth.
 chaos: $(VENV)/.installed-test
@@ -36,6 +40,7 @@ lint: $(VENV)/.installed-lint $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-bench

@@ -192,3 +192,9 @@ def make_mail_server(tmp_path):
 def mail_server(make_mail_server):
     """One that insists on STARTTLS and a login: `.url()`, `.wait_for(count)`, `.received`."""
     return make_mail_server()
+
+
+@pytest.fixture
+def prompt_rescue(database):
+    """`limits` for tests that kill a worker: nobody waits for it to reconnect to PostgreSQL."""
+    return {"sidework.store.postgres.PostgresDriver.absence_grace": 0.1} if database == "postgres" else {}

@@ -8,6 +8,7 @@ from support.ledger import Ledger
 
 PRELUDE = """\
 import os
+import pkgutil
 import time
 
 from sidework import Sidework
@@ -27,6 +28,11 @@ QUICK_RESCUE = {
 }
 
 
+def _assignment(constant, value):
+    owner, _, name = constant.rpartition(".")
+    return f"pkgutil.resolve_name({owner!r}).{name} = {value!r}\n"
+
+
 class App:
     """A module in `folder`, imported here too. Its names are attributes: `app.jobs`, `app.some_task`."""
 
@@ -38,7 +44,7 @@ class App:
             url=url,
             settings=settings,
             ledger_folder=str(folder.parent),
-            limits="".join(f"import {k.rpartition('.')[0]}\n{k} = {v!r}\n" for k, v in limits.items()),
+            limits="".join(_assignment(constant, value) for constant, value in limits.items()),
         )
         folder.mkdir()
         path = folder / f"{name}.py"

@@ -56,9 +56,9 @@ class Proxy:
     def restore(self):
         self._cut = False
 
-    def swallow_reply(self, to):
-        """Let the next transaction that sends the bytes `to` commit, then hang up instead of saying so."""
-        self._trigger = to
+    def swallow_reply(self, containing):
+        """Let the next transaction that sends or reads these bytes commit, then hang up without a reply."""
+        self._trigger = containing
 
     def vanish(self):
         """Answer nothing and close nothing, like a machine that lost power. Linux only."""
@@ -94,7 +94,7 @@ class Proxy:
                 return
             if not data:
                 return
-            if source is client and self._trigger and self._trigger in data:
+            if self._trigger and self._trigger in data:
                 self._trigger, doomed = None, True
             if source is server and doomed and TRANSACTION_ENDED in data:
                 self.replies_swallowed += 1
