@@ -1,11 +1,11 @@
 """Django's connections around a job: as around a request, and checked before use."""
 
+import queue
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import attrgetter
-from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
@@ -60,7 +60,7 @@ class _OrmThread(Executor):
     def __init__(self, within: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         self.jobs = 0
         self._within = within
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._used = False  # since it last tidied
         self._checked = False  # since the last job began

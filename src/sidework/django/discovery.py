@@ -1,7 +1,6 @@
 """Finding the project's tasks."""
 
 import sysconfig
-from contextlib import suppress
 from pathlib import Path
 
 from django.apps import apps
@@ -34,9 +33,7 @@ def discover_tasks(jobs: Sidework) -> None:
 
 def adopt_tasks(jobs: Sidework) -> None:
     """Import the django.tasks functions that have jobs ready, since those may be defined in any module."""
-    if not hasattr(settings, "TASKS") or not any(
-        not backend["BACKEND"].startswith("django.") for backend in settings.TASKS.values()
-    ):
+    if all(backend["BACKEND"].startswith("django.") for backend in getattr(settings, "TASKS", {}).values()):
         return
     for name, queue in list_lanes(jobs.store.driver, "ready"):
         if name not in jobs.tasks and name not in _not_found and MARK in first_context(jobs.store.driver, name, queue):
@@ -50,6 +47,8 @@ def import_from_project(path: str) -> object:
     """What a stored dotted path names, or None. Only the packages of the apps and the URLconf are looked in."""
     homes = [getattr(settings, "ROOT_URLCONF", None), *(app.name for app in apps.get_app_configs())]
     if path.partition(".")[0] in {home.partition(".")[0] for home in homes if isinstance(home, str)}:
-        with suppress(ImportError):
+        try:
             return import_string(path)
+        except ImportError as error:
+            log.warning("Cannot import the task %r: %s", path, error)
     return None

@@ -1,5 +1,6 @@
 """A stored job as django.tasks' TaskResult."""
 
+from asyncio import CancelledError
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from sidework.store import Store
 from sidework.store.dossiers import Dossier
 from sidework.values.errors import JobCancelled, JobFailed
 from sidework.values.records import PastAttempt, State
+from sidework.values.signals import Cancelled
 from sidework.values.signature import Signature
 
 Frozen = TypeVar("Frozen")
@@ -82,6 +84,7 @@ def changed(original: Frozen, **changes: Any) -> Frozen:
 def result_from(store: Store, dossier: Dossier, declared: Task, signature: Signature) -> TaskResult:
     status = dossier.status
     origin = msgspec.convert(dossier.context.get(MARK, [declared.backend]), Origin)
+    backend = origin.backend if origin.backend in settings.TASKS else declared.backend  # it may have been renamed
     args, kwargs = signature.decode(dossier.arguments)
     if (given := origin.positional) is not None and given < len(args):
         args, kwargs = args[:given], dict(zip(signature.parameter_names()[given:], args[given:], strict=False)) | kwargs
@@ -100,7 +103,7 @@ def result_from(store: Store, dossier: Dossier, declared: Task, signature: Signa
     result = TaskResult(
         task=changed(
             declared,
-            backend=origin.backend,
+            backend=backend,
             queue_name=status.queue,
             priority=status.priority,
             run_after=_as_django_tells_time(origin.run_after),
@@ -113,7 +116,7 @@ def result_from(store: Store, dossier: Dossier, declared: Task, signature: Signa
         finished_at=_as_django_tells_time(status.finished_at),
         args=args,
         kwargs=kwargs,
-        backend=origin.backend,
+        backend=backend,
         errors=errors,
         worker_ids=workers,
     )
@@ -123,10 +126,8 @@ def result_from(store: Store, dossier: Dossier, declared: Task, signature: Signa
 def _error(attempt: PastAttempt, raised: Raised | None) -> TaskError:
     """Without a note, the task raised nothing: its process died or was killed, or its result could not be stored."""
     path = raised.class_path if raised else class_path(JobFailed)
-    if (attempt.error or "").startswith("TimeoutError:") and not (
-        raised and raised.class_path.endswith("TimeoutError")
-    ):
-        path = class_path(TimeoutError)
+    if path in map(class_path, (JobFailed, Cancelled, CancelledError)) and "TimeoutError:" in (attempt.error or ""):
+        path = class_path(TimeoutError)  # it was stopped, or killed, for running too long
     return TaskError(exception_class_path=path, traceback=attempt.traceback or attempt.error or "")
 
 

@@ -6,12 +6,12 @@ will neither clone nor drop a database that we are connected to. So each test pr
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from django.db import connections
@@ -86,7 +86,7 @@ class Throwaway:
     """An SQLite file for this process, removed at exit."""
 
     def __init__(self) -> None:
-        self._folder: TemporaryDirectory[str] | None = None
+        self._folder: str | None = None
         self.renew()
         system.reset_after_fork(self)
 
@@ -99,12 +99,20 @@ class Throwaway:
     @property
     def location(self) -> Location:
         if self._location is None:
-            self._folder = self._folder or TemporaryDirectory(prefix="sidework-tests-", ignore_cleanup_errors=True)
-            self._location = Location("sqlite", str(Path(self._folder.name, f"{new_id()}.db").resolve()))
+            self._folder = self._folder or _temporary_folder()
+            self._location = Location("sqlite", os.path.join(self._folder, f"{new_id()}.db"))
         return self._location
 
     def owns(self, location: Location) -> bool:
-        return self._folder is not None and os.path.dirname(location.target) == os.path.realpath(self._folder.name)
+        return self._folder is not None and os.path.dirname(location.target) == self._folder
+
+
+def _temporary_folder() -> str:
+    from multiprocessing.util import Finalize  # unlike atexit, also for the processes of a parallel run
+
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="sidework-tests-"))
+    Finalize(None, shutil.rmtree, (folder,), {"ignore_errors": True}, exitpriority=0)
+    return folder
 
 
 class Undo:

@@ -51,10 +51,10 @@ class Atomic(Transaction):
         # unique= cannot wait for a commit, but must work in tests wherever it does on the real database.
         if any(map(is_in_test_case, held)) or (order.unique_key and is_test_run()):
             return _store_undoably(held, store, order, cap)
-        if not all(each.in_atomic_block for each in held):
+        if not all(each.in_atomic_block and each.commit_on_exit for each in held):
             raise InvalidValue(
                 "Autocommit is off on a database that is not Sidework's, so there is no telling when this "
-                "transaction commits. Use atomic(), or enqueue after the commit."
+                "transaction commits. Enqueue after the commit, or leave autocommit on and use atomic()."
             )
         check_deferrable(order)
         _after_all_commit(held, lambda: store.intake.store(order, cap))

@@ -1,0 +1,9 @@
+from django.contrib import admin
+from django.urls import include, path
+from shop import views
+
+urlpatterns = [
+    path("", views.orders, name="orders"),
+    path("admin/", admin.site.urls),
+    path("sidework/", include("sidework.django.urls")),
+]

@@ -1,0 +1,193 @@
+import asyncio
+import os
+import pickle
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import django
+import pytest
+from django.db import transaction
+from django.tasks import TaskResultStatus, default_task_backend, signals, task, task_backends
+from django.tasks.exceptions import InvalidTask, InvalidTaskBackend, TaskResultDoesNotExist, TaskResultMismatch
+from django.test import override_settings
+from django.utils import timezone
+from django.utils.safestring import mark_safe
+from shop import elsewhere
+from shop.elsewhere import OutOfStock, count, describe, echo, fail, overrun, third_time_lucky, unstorable
+from shop.models import Order
+from shop.tasks import read
+
+from sidework import JobCancelled
+from sidework.django import jobs
+from sidework.django.backend import SideworkBackend
+from support.waiting import wait_for
+
+
+def finished(result):
+    jobs.start()
+    wait_for(lambda: result.refresh() or result.is_finished)
+    return result
+
+
+@pytest.fixture
+def heard():
+    heard = []
+
+    def receive(signal, sender, task_result, **_):
+        assert sender is SideworkBackend
+        heard.append((names[signal], task_result))
+
+    names = {getattr(signals, f"task_{name}"): name for name in ("enqueued", "started", "finished")}
+    for signal in names:
+        signal.connect(receive)
+    yield heard
+    for signal in names:
+        signal.disconnect(receive)
+
+
+def test_a_result_from_start_to_end():
+    result = echo.enqueue(1, second=(2, b"3"), third={4: None})
+    assert (result.status, result.attempts, result.started_at) == ("READY", 0, None)
+    stored = default_task_backend.get_result(result.id)
+    assert (
+        (stored.args, stored.kwargs) == (result.args, result.kwargs) == ([1], {"second": [2, "3"], "third": {4: None}})
+    )
+    assert (stored.task, stored.backend, stored.status) == (echo, "default", "READY")
+    assert finished(result).return_value == [1, [2, "3"], {4: None}]
+    assert result.enqueued_at <= result.started_at == result.last_attempted_at <= result.finished_at
+    assert (result.errors, result.worker_ids) == ([], [worker.id for worker in jobs.workers()])
+
+
+def test_values_are_those_of_json():
+    assert finished(echo.enqueue(TaskResultStatus.READY, mark_safe("<b>"))).return_value == ["READY", "<b>", None]
+    with pytest.raises(TypeError, match="Unsupported type"):
+        echo.enqueue(datetime.now())
+    with pytest.raises(TypeError, match="does not fit"):
+        echo.enqueue()
+    assert finished(unstorable.enqueue()).errors[0].exception_class is TypeError
+
+
+@pytest.mark.parametrize("enqueue", [fail.enqueue, lambda: count.enqueue(fail=True)])
+def test_a_failure(enqueue, heard, caplog):
+    result = finished(enqueue())
+    [error] = result.errors
+    assert (result.status, result.attempts, error.exception_class) == ("FAILED", 1, OutOfStock)
+    assert "OutOfStock: none left" in error.traceback
+    assert (heard[-1][1].status, heard[-1][1].errors[0].exception_class) == ("FAILED", OutOfStock)
+    assert [record for record in caplog.records if record.name == "django.tasks"][-1].exc_info[0] is OutOfStock
+
+
+def test_async():
+    async def enqueue_and_fetch():
+        return await count.aget_result((await count.aenqueue()).id)
+
+    Order.objects.create(item="tea")
+    assert finished(asyncio.run(enqueue_and_fetch())).return_value == Order.objects.count()
+
+
+def test_context():
+    result = finished(describe.using(priority=-3).enqueue("word"))
+    assert result.return_value == ["word", 1, result.id, "RUNNING", -3, "reports"]
+
+
+def test_priority():
+    elsewhere.ran.clear()
+    results = [echo.using(priority=priority).enqueue(priority) for priority in (0, -100, 100, 5.0)]
+    with override_settings(SIDEWORK={"THREADS": 1}):
+        list(map(finished, results))
+    assert elsewhere.ran == [100, 5, 0, -100]
+
+
+def test_run_after():
+    soon, later = (timezone.now() + timedelta(seconds=seconds) for seconds in (0.3, 3600))
+    waiting = echo.using(run_after=later).enqueue(1)
+    assert finished(echo.using(run_after=soon).enqueue(2)).started_at >= soon
+    waiting = echo.get_result(waiting.id)
+    assert (waiting.status, waiting.task.run_after) == ("READY", later)
+
+
+@override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
+def test_without_use_tz_times_are_local():
+    noon = datetime(2100, 1, 1, 12)
+    result = echo.get_result(echo.using(run_after=noon).enqueue(1).id)
+    assert jobs.job(result.id).status().run_at == datetime(2100, 1, 1, 3, tzinfo=UTC)
+    assert result.task.run_after == noon
+    assert abs(result.enqueued_at - datetime.now(ZoneInfo("Asia/Tokyo")).replace(tzinfo=None)) < timedelta(minutes=1)
+
+
+@pytest.mark.parametrize("enqueue", [lambda: echo.enqueue(1), count.enqueue])
+def test_signals(enqueue, heard):
+    def spoil(**_):
+        raise RuntimeError("a receiver's own fault")
+
+    signals.task_finished.connect(spoil)
+    result = finished(default_task_backend.get_result(enqueue().id))
+    signals.task_finished.disconnect(spoil)
+    assert [(name, each.id, each.status) for name, each in heard] == [
+        ("enqueued", result.id, "READY"),
+        ("started", result.id, "RUNNING"),
+        ("finished", result.id, "SUCCESSFUL"),
+    ]
+    assert heard[-1][1].return_value == result.return_value
+
+
+def test_retries(heard):
+    result = finished(third_time_lucky.enqueue())
+    assert result.return_value == ["builtins.KeyError"] * 2
+    assert (result.attempts, len(result.errors), len(set(result.worker_ids))) == (3, 2, 1)
+    assert result.started_at < result.last_attempted_at
+    assert [name for name, _ in heard] == ["enqueued", "started", "started", "started", "finished"]
+
+
+def test_a_timeout_isolates():
+    assert finished(overrun.enqueue(0)).return_value != os.getpid()
+    assert finished(overrun.enqueue(60)).errors[0].exception_class is TimeoutError
+
+
+def test_a_cancelled_job_has_failed():
+    result = echo.enqueue(1)
+    jobs.job(result.id).cancel()
+    assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", JobCancelled)
+
+
+def test_transactions():
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        result = echo.enqueue(1)
+        result.refresh()
+        raise ZeroDivisionError
+    with pytest.raises(TaskResultDoesNotExist):
+        result.refresh()
+
+
+def test_results_that_are_not_there():
+    for wrong in ("", "nothing", "\0", 123, read.enqueue(1).id):
+        with pytest.raises(TaskResultDoesNotExist):
+            default_task_backend.get_result(wrong)
+    with pytest.raises(TaskResultMismatch):
+        fail.get_result(echo.enqueue(1).id)
+
+
+def test_a_job_started_by_name_has_a_result_too():
+    assert finished(echo.get_result(jobs.enqueue("shop.elsewhere.echo", 1).id)).return_value == [1, None, None]
+
+
+def test_invalid_settings():
+    with pytest.raises(InvalidTask, match="not valid for backend"):
+        echo.using(queue_name="unlisted")
+    misspelt = {"default": {"BACKEND": "sidework.django.backend.SideworkBackend", "OPTIONS": {"retry": 1}}}
+    with override_settings(TASKS=misspelt), pytest.raises(InvalidTaskBackend, match="'retry'"):
+        task_backends["default"]
+
+
+def limited():
+    pass
+
+
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="@task passes on no options")
+def test_options_of_one_task():
+    with pytest.raises(InvalidTask, match="retries"):
+        task(retries=-1)(limited)
+    task(retries=4, concurrency=2)(limited).using(priority=1)
+    options = jobs.tasks[f"{__name__}.limited"].options
+    assert (options.retries, options.limits.concurrency) == (4, 2)
+    assert pickle.loads(pickle.dumps(echo)) == echo

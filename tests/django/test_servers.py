@@ -1,0 +1,90 @@
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.processes import is_running
+from support.programs import run
+from support.servers import serve
+from support.waiting import wait_for
+
+EXAMPLE = Path(__file__).parents[2] / "examples/django_shop"
+
+
+@pytest.fixture
+def site(make_site):
+    site = make_site({"ATOMIC_REQUESTS": True}, TICKING=True, SIDEWORK={"GRACE": "0.2s"})
+    site.manage("migrate", "--run-syncdb")
+    return site
+
+
+def assert_each_tick_ran_once(site):
+    due = [moment for version in ("old", "new") for moment, _ in site.ledger.values(version)]
+    assert len(due) == len(set(due))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("gunicorn", "entry:wsgi", "--preload"),
+        ("uvicorn", "entry:asgi"),
+        pytest.param(("granian", "entry:wsgi", "--interface", "wsgi"), marks=[pytest.mark.slow, pytest.mark.servers]),
+        pytest.param(("uwsgi", "entry:wsgi", "--master"), marks=[pytest.mark.slow, pytest.mark.servers]),
+        pytest.param(("gunicorn", "entry:wsgi", "--threads", "2"), marks=[pytest.mark.slow, pytest.mark.servers]),
+    ],
+    ids=" ".join,
+)
+def test_each_serving_process_has_a_worker(site, jobs, spawn, command):
+    server = serve(spawn, *command, cwd=site.folder, workers=2, env=site.environment)
+    site.ledger.wait_for("old", 3)
+    wait_for(lambda: len(jobs.workers()) == 2)
+    assert {worker.pid for worker in jobs.workers()} <= server.children()
+    token = server.get("/order/tea").text
+    wait_for(lambda: json.loads(server.get(f"/sidework/progress/{token}").text)["state"] == "succeeded")
+    assert [server.get(path).status for path in ("/sidework/health", "/sidework/", "/sidework")] == [200, 403, 301]
+    endless = jobs.job(server.get("/start/endless").text)
+    site.ledger.wait_for("endless")
+    server.stop()
+    assert (endless.status().state, jobs.workers()) == ("ready", [])
+    assert_each_tick_ran_once(site)
+
+
+def test_runserver_runs_only_the_newest_code(site, jobs, spawn):
+    server = serve(spawn, "runserver", "manage.py", cwd=site.folder)
+    [old] = {entry.pid for entry in site.ledger.wait_for("old", 2)}
+    assert [old] == [worker.pid for worker in jobs.workers()] != [server.pid]
+    tasks = site.folder / "shop/tasks.py"
+    tasks.write_text(tasks.read_text().replace('"old"', '"new"  # edited'))
+    # The reloader misses a change that comes before its first look.
+    wait_for(lambda: not is_running(old) or tasks.touch())
+    new = site.ledger.wait_for("new", 2)
+    assert site.ledger.entries("old")[-1].time < new[0].time
+    wait_for(lambda: [worker.pid for worker in jobs.workers() if worker.alive] == [site.ledger.entries("new")[-1].pid])
+    assert_each_tick_ran_once(site)
+
+
+@pytest.mark.only("sqlite")
+def test_a_worker_process_for_the_host(site, jobs, spawn):
+    site.set(SIDEWORK={"EMBEDDED": "process"})
+    server = serve(spawn, "gunicorn", "entry:wsgi", cwd=site.folder, workers=2, env=site.environment)
+    [pid] = {entry.pid for entry in site.ledger.wait_for("old", 3)}
+    assert pid not in {server.pid, *server.children()}
+    assert jobs.job(server.get("/start/apart").text).result(30)[2] == 0
+    server.stop()
+    wait_for(lambda: jobs.workers() == [])
+
+
+def test_the_example(spawn, tmp_path):
+    shop = shutil.copytree(EXAMPLE, tmp_path / "shop", ignore=shutil.ignore_patterns("*.db*"))
+    assert "Ran 2 tests" in run(sys.executable, "manage.py", "test", cwd=shop)
+    run(sys.executable, "manage.py", "migrate", cwd=shop)
+    server = serve(spawn, "runserver", "manage.py", "--noreload", cwd=shop).wait_until_listening()
+    cookie = server.get("/").headers["Set-Cookie"].partition(";")[0]
+    form = {"Cookie": cookie, "Content-Type": "application/x-www-form-urlencoded"}
+    assert server.post("/", f"item=tea&quantity=5&csrfmiddlewaretoken={cookie.partition('=')[2]}", form).status == 302
+    [token] = re.findall(r'token="(.+?)"', server.get("/").text)
+    wait_for(lambda: "Packed." in server.get("/").text)
+    wait_for(lambda: json.loads(server.get(f"/sidework/progress/{token}").text)["done"] == 5)
