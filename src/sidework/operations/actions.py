@@ -68,6 +68,11 @@ def count_matching(jobs: Sidework, action: Action, where: JobFilter) -> Count:
     return Count(len(job_ids), not rest)
 
 
+def count_eligible(jobs: Sidework, action: Action, job_ids: Sequence[str]) -> Count:
+    statuses = jobs.store.reads.statuses(set(filter(could_be_name, job_ids)))
+    return Count(sum(status.state in STATES[action] for status in statuses))
+
+
 def _apply(jobs: Sidework, action: Action, job_ids: list[str]) -> int:
     if action == "cancel":
         return cancel_jobs(jobs, job_ids)

@@ -42,11 +42,15 @@ class Crew:
             limits.append(f"{rate[0]:,} per {describe(rate[1]).removeprefix('1 ')}")
         return " and ".join(limits) + (", for each key" if profile.get("keyed") else "") or None
 
+    def positions(self, task: str) -> dict[str, str]:
+        """The names of a task's positional parameters, by "0", "1" and so on."""
+        known = self._jobs.tasks.get(task)
+        names = known.signature.positional_names() if known else (self.profile(task) or {}).get("positional", [])
+        return {str(index): name for index, name in enumerate(names)}
+
     def named(self, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Arguments that were stored by position get their names, so that secrets among them can be told."""
         if "0" not in arguments:
             return arguments
-        known = self._jobs.tasks.get(task)
-        names = known.signature.positional_names() if known else (self.profile(task) or {}).get("positional", [])
-        by_position = {str(index): name for index, name in enumerate(names) if name not in arguments}
+        by_position = {key: name for key, name in self.positions(task).items() if name not in arguments}
         return {by_position.get(key, key): value for key, value in arguments.items()}

@@ -58,12 +58,17 @@ def tasks(jobs: Sidework) -> list[TaskFigures]:
     aliases = {name for name, task in jobs.tasks.items() if name != task.name}
     figures = []
     for name in sorted({*counts, *run_times, *(known - aliases)}):
-        times = sorted(run_times.get(name, ()))
-        p50, p95 = (times[ceil(len(times) * share) - 1] / SECOND if times else None for share in (0.5, 0.95))
+        p50, p95 = percentiles(run_times[name]) if name in run_times else (None, None)
         succeeded, failed = totals.get(name, (0, 0))
         workers = len(crew.able(name))
         figures.append(TaskFigures(name, counts[name], succeeded, failed, p50, p95, crew.limits(name), workers))
     return figures
+
+
+def percentiles(run_times: list[int]) -> list[float]:
+    """The 50th and the 95th, in seconds."""
+    times = sorted(run_times)
+    return [times[ceil(len(times) * share) - 1] / SECOND for share in (0.5, 0.95)]
 
 
 def _open_counts(jobs: Sidework, by: int) -> defaultdict[str, dict[str, Count]]:

@@ -36,7 +36,7 @@ class JobFilter(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failure: str | None = None
 
     def given(self) -> dict[str, str]:
-        return {name: str(value) for name in self.__struct_fields__ if (value := getattr(self, name)) is not None}
+        return {name: str(value) for name in JobFilter.__struct_fields__ if (value := getattr(self, name)) is not None}
 
     def states(self, among: Collection[State] = tuple(State)) -> list[State]:
         with blaming("state"):

@@ -110,25 +110,31 @@ def iter_mail(jobs: Sidework, state: str | None = None, search: str | None = Non
         yield from page.mail
 
 
+def mail_summary(jobs: Sidework, job_id: str) -> MailSummary:
+    for summary in _summaries(jobs, [_status(jobs, job_id).id]):
+        return summary
+    raise JobNotFound(f"Mail {job_id} has just been deleted.")
+
+
 def mail_detail(jobs: Sidework, job_id: str) -> MailDetail:
     """Secrets are masked, as far as their labels give them away."""
-    status = _status(jobs, job_id)
-    for summary in _summaries(jobs, [status.id]):
-        contents, masker = Contents.read(_whole(jobs, status.id).content), Masker()
-        return MailDetail(
-            **asdict(summary),
-            headers=[(name, masker.value({name: value})[name]) for name, value in contents.headers],
-            text=masker.optional(contents.text),
-            html=masker.optional(contents.html),
-            attachments=contents.attachments,
-        )
-    raise JobNotFound(f"Mail {status.id} has just been deleted.")
+    summary = mail_summary(jobs, job_id)
+    contents, masker = Contents.read(_whole(jobs, summary.id).content), Masker()
+    return MailDetail(
+        **asdict(summary),
+        headers=[(name, masker.value({name: value})[name]) for name, value in contents.headers],
+        text=masker.optional(contents.text),
+        html=masker.optional(contents.html),
+        attachments=contents.attachments,
+    )
 
 
-def resend(jobs: Sidework, job_id: str) -> str:
+def resend(jobs: Sidework, job_id: str, *, copy: bool = True) -> str:
     """Try now for those who lack the message; if everyone has it, send a new copy. Returns the id that will be sent."""
     status = _status(jobs, job_id)
     if status.state is State.SUCCEEDED:
+        if not copy:
+            raise Conflict(f"Mail {status.id} has been sent meanwhile.")
         again = jobs.named(status.task, queue=status.queue, priority=status.priority)
         return again.enqueue(**as_new(_whole(jobs, status.id))._asdict()).id
     if status.state.finished:

@@ -213,6 +213,7 @@ class ScheduleView(Record, frozen=True):
     default_rule: str
     edited: bool
     in_code: bool
+    removable: bool
     enabled: bool
     paused_reason: str | None
     missed: str

@@ -91,6 +91,7 @@ def _view(schedule: Schedule, crew: Crew, runs: list[Status], long_ago: datetime
     return ScheduleView(
         **{name: getattr(schedule, name) for name in (*same, *times)},
         state=_state(schedule, long_ago),
+        removable=not (schedule.in_code and schedule.declared),
         rule=str(schedule.rule),
         text=rule_text(schedule.rule),
         default_rule=str(schedule.default_rule),

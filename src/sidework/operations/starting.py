@@ -1,22 +1,24 @@
 """Starting a task by its name, with arguments in JSON."""
 
+import inspect
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Unpack, cast
 
 import msgspec
 
 from sidework.app import Sidework
 from sidework.operations.crew import Crew
-from sidework.operations.fields import InvalidField
+from sidework.operations.fields import InvalidField, blaming
 from sidework.tasks.enqueuer import Using
 from sidework.tasks.job import Job
 from sidework.values.codec import MARK, dump
-from sidework.values.errors import InvalidArguments, NotFound
+from sidework.values.errors import InvalidArguments, JobNotFound, NotFound
 from sidework.values.signature import Signature
 
 MAX_NESTING = 100
 
+_TOO_DEEP = f"The arguments are nested more than {MAX_NESTING} deep."
 _NAMED_ARGUMENT = re.compile(r"[Aa]rgument:? '([^']+)'")
 
 
@@ -31,10 +33,10 @@ def start_task(
 ) -> Job[Any]:
     """Each argument is JSON data or msgspec.Raw, and is converted by the task's annotation.
 
-    Without the task's code here, a registered worker must know it, and that worker does the converting.
+    Without the task's code here, a registered worker must know it, and only that worker can check the types.
     """
-    task = jobs.tasks.get(name)
-    profile = {} if task else Crew(jobs).profile(name)
+    task, crew = jobs.tasks.get(name), Crew(jobs)
+    profile = {} if task else crew.profile(name)
     if profile is None and not allow_unknown:
         raise NotFound(f"No task is named {name!r:.80}, here or in any running worker.")
     for option in ("queue", "priority"):
@@ -42,17 +44,41 @@ def start_task(
             options[option] = profile.get(option)
     if numeral := next((key for key in kwargs or () if key.isdigit()), None):
         raise InvalidField("kwargs", f"kwargs takes parameters' names, not {numeral!r:.80}.")
-    enqueuer = jobs.named(name, **options)
-    signature = task.signature if task else Signature(None, name)
-    text = dump({**{str(index): value for index, value in enumerate(args)}, **(kwargs or {})})
+    enqueuer = jobs.named(name)
+    for option, value in options.items():
+        with blaming(option):
+            enqueuer = enqueuer.using(**cast(Using, {option: value}))
+    signature = task.signature if task else Signature(_stand_in(profile or {}), name)
     try:
+        text = dump({**{str(index): value for index, value in enumerate(args)}, **(kwargs or {})})
         _check_nesting(msgspec.json.decode(text))
         # The space keeps a caller's data from being read as the codec's own notation.
         values, keywords = signature.decode(text.replace(MARK, "{ " + MARK[1:]))
         return enqueuer.enqueue(*values, **keywords)
+    except JobNotFound as error:
+        raise InvalidField("after", str(error)) from None
+    except RecursionError:
+        raise InvalidField("args", _TOO_DEEP) from None
     except (InvalidArguments, msgspec.DecodeError, UnicodeError) as error:
-        named = _NAMED_ARGUMENT.search(str(error))
-        raise InvalidField(named[1] if named else "args", str(error)) from None
+        key = named[1] if (named := _NAMED_ARGUMENT.search(str(error))) else "args"
+        field = crew.positions(name).get(key, key)
+        raise InvalidField(field, str(error).replace(f"Argument {key!r}", f"Argument {field!r}")) from None
+
+
+def _stand_in(profile: dict[str, Any]) -> Callable[..., Any] | None:
+    """A function with the parameters that a worker reports, though not their types."""
+    if "parameters" not in profile:
+        return None
+
+    def function() -> None: ...
+
+    vars(function)["__signature__"] = inspect.Signature(
+        [
+            inspect.Parameter(name, kind, default=inspect.Parameter.empty if required else None)
+            for name, kind, required in profile["parameters"]
+        ]
+    )
+    return function
 
 
 def _check_nesting(arguments: dict[str, Any]) -> None:
@@ -61,4 +87,4 @@ def _check_nesting(arguments: dict[str, Any]) -> None:
         inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
         level = [item for item in inner if isinstance(item, (dict, list))]
     if level:
-        raise InvalidField("args", f"The arguments are nested more than {MAX_NESTING} deep.")
+        raise InvalidField("args", _TOO_DEEP)

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 ROUTE_MODULES = (
     "sidework.web.probes",
     "sidework.web.assets",
+    "sidework.web.overview_pages",
+    "sidework.web.job_pages",
+    "sidework.web.schedule_pages",
+    "sidework.web.api",
+    "sidework.web.progress",
+    "sidework.web.mail",
 )
 
 # A handler that sets one of these itself keeps its own.

@@ -11,3 +11,12 @@ routes = Routes()
 @routes.get("/health", public=True)
 def health(visit: Visit) -> Response:
     return Response("ok\n") if visit.jobs.healthy() else Response("unavailable\n", 503)
+
+
+@routes.get("/metrics")
+def metrics(visit: Visit) -> Response:
+    from prometheus_client import generate_latest
+
+    from sidework.web.metrics import Metrics
+
+    return Response(generate_latest(Metrics(visit.jobs)), content_type="text/plain; version=0.0.4; charset=utf-8")

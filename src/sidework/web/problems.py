@@ -2,6 +2,7 @@
 
 import logging
 
+from msgspec import Struct
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import HTTP_STATUS_CODES
@@ -20,6 +21,11 @@ _STATUSES = {
 }
 
 
+class Problem(Struct):
+    error: str
+    field: str | None
+
+
 def problem(visit: Visit, error: HTTPException | errors.SideworkError, *, public: bool) -> Response:
     headers = []
     if isinstance(error, HTTPException):
@@ -33,7 +39,7 @@ def problem(visit: Visit, error: HTTPException | errors.SideworkError, *, public
         message = "The database is not answering." if public else message
     message = message.encode(errors="backslashreplace").decode()
     if public or visit.path.startswith("/api/"):
-        response = json_response({"error": message, "field": getattr(error, "field", None)}, status)
+        response = json_response(Problem(message, getattr(error, "field", None)), status)
     else:
         response = visit.render("problem.html", status, title=HTTP_STATUS_CODES[status], message=message)
     response.headers.extend(headers)

@@ -2,6 +2,10 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sidework.web.assets import fingerprint
+from sidework.web.formats import code_spans, number, percent, pretty, seconds, sentence
+from sidework.web.notices import notice
+
 environment = Environment(
     loader=PackageLoader("sidework.web"),
     autoescape=True,
@@ -10,3 +14,5 @@ environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+environment.filters.update({show.__name__: show for show in (code_spans, number, percent, pretty, seconds, sentence)})
+environment.globals.update(fingerprint=fingerprint, notice=notice)

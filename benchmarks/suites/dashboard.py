@@ -1,0 +1,153 @@
+"""The pages and the operations over a million jobs, and what an open dashboard costs a worker."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from werkzeug.test import Client
+
+from benchmarks.contenders import sidework as adapter
+from benchmarks.harness import measure, product
+from benchmarks.harness.suite import Figure, Figures, Suite
+from benchmarks.harness.trial import Trial
+from sidework.web.serve import KeyedPages
+
+suite = Suite(
+    "A million jobs of twenty tasks in three queues: 600,000 succeeded, 150,000 ready, 150,000 scheduled for one "
+    "moment, 50,000 failed and 50,000 cancelled, with 50 schedules. Each time is the median of five whole answers, "
+    "rendering included, without a network."
+)
+jobs = adapter.jobs
+SLOWEST = "Slowest, ms"
+REFRESH = 3.0  # Seconds, as in the overview.
+
+# Only finished jobs are written directly: running them all would take longer than everything else here.
+_FINISH = """
+UPDATE sidework_jobs SET state = :state, attempts = 1, started_at = @now - 5000 - seq % 5000 - :age + seq,
+    finished_at = @now - :age + seq,
+    error = CASE WHEN :state = 'failed' THEN 'ValueError: no order ' || CAST(seq AS text) END
+WHERE state = 'ready'"""
+
+
+def _fill(trial: Trial) -> Client:
+    unit = trial.size(2500, 5)
+    for state, shares in (("succeeded", 12), ("failed", 1), ("cancelled", 1), ("ready", 3)):
+        for task in range(20):
+            calls = ((number, "ann@example.com") for number in range(unit * shares))
+            jobs.named(f"task{task}", queue=f"queue{task % 3}").enqueue_many(calls)
+        if state != "ready":
+            jobs.store.driver.write(_FINISH, {"state": state, "age": 7200 * 10**6})
+    jobs.named("task0", queue="queue0", delay="1d").enqueue_many([()] * (unit * 60))
+    for number in range(50):
+        jobs.schedules.put(f"schedule{number}", "task0", "@daily", overlap=True)
+        for _ in range(trial.size(20, 1)):
+            jobs.schedules.run_now(f"schedule{number}")
+    measure.refresh_statistics(trial)
+    return _client()
+
+
+def _client() -> Client:
+    client = Client(KeyedPages(jobs, key="key"))
+    client.get("/health?key=key")
+    return client
+
+
+def _ask(client: Client, path: str, body: object = None) -> None:
+    answer = client.get(path) if body is None else client.post(path, json=body)
+    if answer.status_code not in (200, 202):
+        raise RuntimeError(f"{path} answered {answer.status}: {answer.text[:200]}")
+
+
+def _timed(calls: Mapping[str, Callable[[], object]]) -> Figures:
+    figures = {}
+    for name, call in calls.items():
+        seconds = []
+        for _ in range(6):
+            began = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - began)
+        figures[f"{name}, ms"] = statistics.median(seconds[1:]) * 1000  # The first compiles templates and plans.
+    return {SLOWEST: max(figures.values()), **figures}
+
+
+def _timed_pages(client: Client, paths: Mapping[str, str]) -> Figures:
+    return _timed({name: partial(_ask, client, path) for name, path in paths.items()})
+
+
+@suite.case()
+def pages(trial: Trial) -> Figures:
+    """Each page as the menu opens it."""
+    client = _fill(trial)
+    paths = {name: f"/{name.lower()}" for name in ("Jobs", "Failures", "Schedules", "Queues", "Tasks", "Workers")}
+    paths |= {"Overview": "/?span=24h", "Job": f"/jobs/{jobs.find('ready', limit=1)[0].id}"}
+    return _timed_pages(client, paths | {"Schedule": "/schedule?name=schedule7", "Metrics": "/metrics"})
+
+
+@suite.case()
+def filters(trial: Trial) -> Figures:
+    """The list of jobs. Nothing matches the old times or the search, which is their worst case."""
+    client = _fill(trial)
+    later = client.get("/api/jobs?state=scheduled&limit=100").json["next"]
+    group = client.get("/api/failures").json[0]["failure"]
+    queries = {state.capitalize(): f"state={state}" for state in ("succeeded", "failed", "ready", "scheduled")}
+    queries |= {"Task": "task=task7", "Queue": "queue=queue1", "Recent": "since=1h", "Old": "until=30d"}
+    queries |= {"Search": "search=nowhere", "Group": f"failure={group}", "Later page": f"state=scheduled&after={later}"}
+    return _timed_pages(client, {name: f"/jobs?{query}" for name, query in queries.items()})
+
+
+@suite.case()
+def operations(trial: Trial) -> Figures:
+    """Through the API. A bulk action takes 50 jobs, as on a page; a confirmation counts what matches."""
+    client = _fill(trial)
+    ask = partial(_ask, client)
+
+    def on_some(action: str, state: str, count: int) -> Callable[[], None]:
+        ids = [job.id for job in jobs.find(state, limit=6 * count)]
+        turns = (ids[start : start + count] for start in range(0, 6 * count, count))
+        if count == 1:
+            return lambda: ask(f"/api/jobs/{next(turns)[0]}/{action}", {})
+        return lambda: ask(f"/api/bulk/{action}", {"ids": next(turns)})
+
+    calls = {
+        "Start": partial(ask, f"/api/tasks/{adapter.plain.name}", {"args": [0]}),
+        "Cancel": on_some("cancel", "scheduled", 1),
+        "Retry": on_some("retry", "failed", 1),
+        "Bulk cancel": on_some("cancel", "ready", 50),
+        "Bulk retry": on_some("retry", "cancelled", 50),
+        "Bulk delete": on_some("delete", "succeeded", 50),
+        "Confirmation": partial(ask, "/confirm/delete?queue=queue1"),
+        "Pause": partial(ask, "/api/queues/queue2/pause", {}),
+        "Run now": partial(ask, "/api/schedules/schedule7/run", {}),
+    }
+    return _timed(calls)
+
+
+@suite.case({"closed": False, "open": True})
+def drain(trial: Trial, watched: bool) -> Figures:
+    """A backlog of no-op jobs on top of the million, while the overview refreshes or does not."""
+    client = _fill(trial)
+    numbers = product.fill(trial, adapter.plain, trial.size(500_000, 50))
+    _ask(client, "/")
+    measure.refresh_statistics(trial)
+    done = threading.Event()
+
+    def watch() -> None:
+        while watched and not done.wait(REFRESH):
+            _ask(client, "/")
+
+    def unfinished() -> bool:
+        return any(jobs.find(state, adapter.plain, limit=1) for state in ("running", "ready"))
+
+    threading.Thread(target=watch, daemon=True).start()
+    with trial.worker(adapter.WORKER):
+        rate = measure.drain_rate(trial, numbers, unfinished)
+    done.set()
+    return {"Drain/s": rate}
+
+
+for case in ("pages", "filters", "operations"):
+    suite.target(f"The slowest of the {case}, ms", Figure(case, SLOWEST), at_most=100)
+opened, closed = (Figure("drain", "Drain/s", variant) for variant in ("open", "closed"))
+suite.target("Drain with the dashboard open, to closed", opened, closed, at_least=0.95)
