@@ -7,7 +7,8 @@ SENDING = """
         mail.send_mail("Rolled back", "", None, ["ann@example.com"])
         transaction.set_rollback(True)
     with transaction.atomic():
-        assert mail.send_mail(gettext_lazy("Grüße"), "é", None, ['"Doe, José" <ann@example.com>'], html_message="<p>é") == 1
+        to = ['"Doe, José" <ann@example.com>']
+        assert mail.send_mail(gettext_lazy("Grüße"), "é", None, to, html_message="<p>é") == 1
     message = mail.EmailMessage(
         "Invoice", "x" * 2000, "bounces@example.com", ["ann@example.com"], bcc=["hidden@example.com"],
         headers={"From": "Billing <billing@example.com>", "To": "everyone@example.com"},

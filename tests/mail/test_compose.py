@@ -39,6 +39,7 @@ def text_of(message, kind="plain"):
         (f'"Doe, Ann; MD" <{ANN}>, Bob O\'Neil <{BOB}>', [("Doe, Ann; MD", ANN), ("Bob O'Neil", BOB)]),
         (f"“Doe, Ann” <{ANN}>", [("Doe, Ann", ANN)]),
         (f'"Ann \\"A\\" D." <{ANN}>', [('Ann "A" D.', ANN)]),
+        (f'"Ann\\\\" <{ANN}>', [("Ann\\", ANN)]),
         (f"{ANN} (Doe, Ann), Bob (Sales) <{BOB}>", [("Doe, Ann", ANN), ("Bob (Sales)", BOB)]),
         (f"{ANN} <{ANN}>; mailto:{BOB}", [(ANN, ANN), ("", BOB)]),
         (f"Team: {ANN}, {BOB}; nobody:;", [("", ANN), ("", BOB)]),
@@ -70,6 +71,7 @@ def test_addresses_as_people_type_them(typed, expected):
         ("ann@example..com", "not a mail address"),
         ("a" * 250 + "@example.com", "over 254 bytes"),
         ("(" * 200_000, "too long"),
+        ('\\"' * 100_000, "not closed"),
         ("“" * 200_000, "too long"),
         ([f"u{number}@example.com" for number in range(1001)], "over 1,000"),
         (7, "as text"),
@@ -199,6 +201,8 @@ def test_a_ready_message_is_taken_whole_and_left_unchanged():
     assert ready.as_bytes() == before
     assert letter.recipients == [ANN, BOB, "audit@example.com", "hidden@example.com"]
     assert "hidden" not in letter.content
+    assert "Content-Disposition: attachment;" in letter.content
+    assert "filename*0*=utf-8''f%C3%BCr" in letter.content
     assert (letter.message_id, message["Subject"], text_of(message)) == ("<mine@example.com>", subject, "Grüße\n")
     assert [len(message.get_all(name)) for name in ("Message-ID", "MIME-Version", "Content-Type")] == [1, 1, 1]
     assert [(a.get_filename(), a.get_content()) for a in message.iter_attachments()] == [

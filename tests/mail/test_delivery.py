@@ -83,10 +83,12 @@ def test_an_unsafe_server_gets_neither_password_nor_mail(sending, make_mail_serv
 
 def test_each_recipient_has_an_outcome_and_only_a_4xx_is_retried(sending, mail_server):
     mail_server.replies = {BOB: ["450 Later"], CAT: ["550 Unknown"]}
-    job = sending(mail_server.url()).mail.send(to=[ANN, CAT], bcc=BOB)
+    jobs = sending(mail_server.url())
+    job = jobs.mail.send(to=[ANN, CAT], bcc=BOB)
     with pytest.raises(JobFailed, match=rf"{CAT} \(550 Unknown\). Sent to 2 of 3"):
         job.result(30)
     assert Counter(mail_server.asked) == {ANN: 1, BOB: 2, CAT: 1}
+    assert [each.state for each in jobs.mail.delivery(job).recipients] == ["sent", "failed", "sent"]
 
     job.retry()
     delivery = job.result(30)
@@ -249,7 +251,7 @@ def test_a_message_is_an_ordinary_job(make_jobs, mail_server, url):
     jobs.start()
     last.result(30)
     assert [mail.message["Subject"] for mail in mail_server.received] == ["urgent", "committed"]
-    assert later.status().state == "scheduled"
+    assert (later.status().state, jobs.mail.delivery(later.id).recipients[0].state) == ("scheduled", "pending")
 
 
 def test_only_a_worker_with_the_account_claims_its_mail(make_jobs, mail_server):

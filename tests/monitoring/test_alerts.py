@@ -41,9 +41,10 @@ def subjects(server):
     return [mail.message["Subject"] for mail in server.received]
 
 
-def test_a_final_failure_is_mailed_with_its_traceback_and_without_secrets(watched, mail_server):
+def test_a_final_failure_is_mailed_with_its_traceback_and_without_secrets(watched, make_jobs, mail_server):
     jobs = watched()
-    job = add_failing(jobs, retries=1, backoff=0).enqueue(7, "sk-" + "live")
+    add_failing(jobs, retries=1, backoff=0)
+    job = make_jobs().enqueue("shop.charge", 7, "sk-live")  # by position, so that only the worker knows the names
     jobs.start()
     (mail,) = mail_server.wait_for()
     assert (mail.sender, mail.recipients) == (OPS, [OPS, "dev@example.com"])

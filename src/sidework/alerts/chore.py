@@ -3,17 +3,18 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sidework.tasks.host import Host, log
+from sidework.tasks.host import log
 
 if TYPE_CHECKING:
     from sidework.alerts.overdue import OverdueEvents
     from sidework.alerts.watch import Watch
+    from sidework.app import Sidework
 
 EVERY = 1.0
 
 
 class AlertChore:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: "Sidework") -> None:
         self._host = host
         self._warned = False
 

@@ -8,10 +8,12 @@ import msgspec
 from sidework.alerts.conditions import Lookout, overdue_schedules, stalled_workers
 from sidework.alerts.pacing import Gathering
 from sidework.alerts.wording import FAILED, OVERDUE, STALLED, STOPPED, word
+from sidework.app import Sidework
+from sidework.mail.records import Delivery, Letter
 from sidework.mail.tasks import ALERT_TASK
 from sidework.store import Store
 from sidework.store.alerts import Failed, NewJob
-from sidework.tasks.host import Host, log
+from sidework.tasks.host import log
 from sidework.tasks.options import MAX_PRIORITY
 from sidework.values.addresses import parse_address
 from sidework.values.codec import dump
@@ -22,6 +24,8 @@ from sidework.values.records import State
 
 BY_HAND_AFTER = 3.0  # seconds for which an alert may wait for a thread
 _LATEST_COMMIT = micros(120)  # how long after its time a failure may still appear
+_HOLD = micros(120)
+_MOST_FOLLOWED = 20
 _MARK = "alerts"
 
 
@@ -43,20 +47,20 @@ class _Outrun(Exception):
 
 
 class Watch:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, jobs: Sidework) -> None:
+        self._jobs = jobs
         self._lookouts = {OVERDUE: Lookout(overdue_schedules), STALLED: Lookout(stalled_workers)}
         self._stored = ""
 
     def look(self) -> None:
-        store = self._host.store
+        store = self._jobs.store
         now, self._stored = store.marks.read(_MARK)
         shared = msgspec.json.decode(self._stored, type=_Shared) if self._stored else _Shared(now - _LATEST_COMMIT)
         try:
             self._gather_conditions(store, shared, now)
             self._gather_failures(store, shared, now)
             stuck = self._take_stuck(store, shared, now)
-            self._commit(store, shared, mails=self._due_mails(store, shared, now))
+            self._commit(store, shared, mails=self._due_mails(shared, now))
         except _Outrun:
             return
         for job_id in stuck:
@@ -86,11 +90,11 @@ class Watch:
         if not 0 <= now - shared.floor < 2 * _LATEST_COMMIT:  # in long steps, so that a quiet worker seldom writes
             shared.floor = now - _LATEST_COMMIT
 
-    def _due_mails(self, store: Store, shared: _Shared, now: int) -> list[NewJob]:
+    def _due_mails(self, shared: _Shared, now: int) -> list[NewJob]:
         mails = []
         for kind, gathering in shared.gatherings.items():
             if gathering.is_due(now):
-                mails.append(mail := self._mail(*word(store, kind, gathering)))
+                mails.append(mail := self._mail(*word(self._jobs, kind, gathering)))
                 gathering.sent(now)
                 shared.queued[mail.id] = now + micros(BY_HAND_AFTER)
         return mails
@@ -99,7 +103,7 @@ class Watch:
         from sidework.mail.compose import compose
         from sidework.mail.outbox import default_sender
 
-        settings, task = self._host.settings, self._host.tasks[ALERT_TASK]
+        settings, task = self._jobs.settings, self._jobs.tasks[ALERT_TASK]
         assert settings.main_account
         sender = default_sender(settings, settings.main_account) or parse_address(settings.admins[0], "admins")
         headers = {"Auto-Submitted": "auto-generated"}
@@ -116,17 +120,21 @@ class Watch:
         stuck = []
         for job in store.reads.statuses(due) if due else ():
             never_offered = job.state is State.FAILED and not store.reads.note(job.id, "checkpoint")
-            if job.state is State.READY or never_offered:
+            if never_offered or not job.state.finished:
                 stuck.append(job.id)
-            if not job.state.finished or never_offered:
-                shared.queued[job.id] = now + micros(120)
-        shared.queued = dict(list(shared.queued.items())[-20:])
+                shared.queued[job.id] = now + _HOLD + micros(10)
+        shared.queued = dict(list(shared.queued.items())[-_MOST_FOLLOWED:])
         return stuck
 
     def _send_by_hand(self, job_id: str) -> None:
-        store, task = self._host.store, self._host.tasks[ALERT_TASK]
+        from sidework.mail.courier import Courier
+
+        store, account = self._jobs.store, self._jobs.settings.main_account
         try:
-            args, _ = task.signature.decode(store.reads.arguments([job_id])[job_id])
-            store.alerts.sent_by_hand(job_id, task.signature.result.encode(task(*args)))
-        except (SideworkError, KeyError) as error:
+            if account and store.alerts.hold(job_id, _HOLD):
+                letter = Letter(**msgspec.json.decode(store.reads.arguments([job_id])[job_id]))
+                delivery = Delivery(letter.message_id, Courier(account).try_once(letter))
+                if delivery.having("sent"):
+                    store.alerts.sent_by_hand(job_id, dump(delivery))
+        except SideworkError as error:
             log.warning("The alert %s could not be sent: %s", job_id, error)

@@ -1,18 +1,16 @@
 """What an alert says: what went wrong, the traceback, and what to do."""
 
-import contextlib
 import shlex
 import socket
 
 from sidework.alerts.pacing import Gathering, Incident
+from sidework.app import Sidework
 from sidework.mail.tasks import is_mail
-from sidework.operations.masking import Masker
-from sidework.store import Store
+from sidework.operations.detail import job_detail
 from sidework.values.codec import dump
 from sidework.values.durations import plural
 from sidework.values.errors import JobNotFound
 from sidework.values.instants import to_datetime
-from sidework.values.signature import readable_arguments
 from sidework.values.text import diagnostic
 
 FAILED, STOPPED, OVERDUE, STALLED = "failed", "stopped", "overdue", "stalled"
@@ -38,7 +36,7 @@ a job may be holding the GIL, for which isolated=True is the cure. Restart the p
 }
 
 
-def word(store: Store, kind: str, gathering: Gathering) -> tuple[str, str]:
+def word(jobs: Sidework, kind: str, gathering: Gathering) -> tuple[str, str]:
     """The subject and the text."""
     incidents = gathering.unreported
     total = sum(incident.count for incident in incidents.values()) + gathering.unlisted
@@ -46,11 +44,11 @@ def word(store: Store, kind: str, gathering: Gathering) -> tuple[str, str]:
     subject = _heading(kind, first, incidents[first])
     if others := total - incidents[first].count:
         subject += f", and {others:,} more"
-    sections = [_section(store, kind, name, incident) for name, incident in incidents.items()]
+    sections = [_section(jobs, kind, name, incident) for name, incident in incidents.items()]
     if gathering.unlisted:
         sections.append(f"There are {gathering.unlisted:,} more, which the dashboard lists.")
     sections.append(
-        f"-- \nSidework on {socket.gethostname()}, for {store.driver.location}.\n"
+        f"-- \nSidework on {socket.gethostname()}, for {jobs.location}.\n"
         "If this goes on, the repeats are gathered into a later mail."
     )
     subject = "".join(character if character.isprintable() else " " for character in subject)
@@ -63,26 +61,24 @@ def _heading(kind: str, name: str, incident: Incident) -> str:
     return _HEADINGS[kind].format(name)
 
 
-def _section(store: Store, kind: str, name: str, incident: Incident) -> str:
+def _section(jobs: Sidework, kind: str, name: str, incident: Incident) -> str:
     when = f"{'First at' if incident.count > 1 else 'At'} {to_datetime(incident.first_at):%Y-%m-%d %H:%M:%S} UTC"
     parts = [f"{_heading(kind, name, incident)}\n{when}", incident.detail]
     if incident.job:
-        parts.append(_job(store, incident.job, failed=kind in (FAILED, STOPPED)))
+        parts.append(_job(jobs, incident.job, failed=kind in (FAILED, STOPPED)))
     parts.append("What to do: " + _ADVICE[kind].format(job=incident.job, name=shlex.quote(name)))
     return "\n\n".join(filter(None, parts))
 
 
-def _job(store: Store, job_id: str, *, failed: bool) -> str:
-    lines = [f"Job: {job_id}"]
-    with contextlib.suppress(JobNotFound):
-        status = store.reads.status(job_id)
-        failures = [attempt for attempt in store.reads.attempts(job_id) if attempt.error]
-        arguments = readable_arguments(store.reads.arguments([job_id]).get(job_id) or "{}")
-        if is_mail(status.task):
-            arguments.pop("content", None)  # which is for its recipients
-        masker = Masker(arguments)
-        lines += [f"Task: {status.task}", f"Arguments: {diagnostic(dump(masker.value(arguments)), 1000)}"]
-        if failed and failures:
-            lines += [f"Attempts: {status.attempts}", f"Error: {masker.optional(failures[-1].error)}"]
-            lines += ["", diagnostic(masker.text(failures[-1].traceback or ""), 12_000)]
+def _job(jobs: Sidework, job_id: str, *, failed: bool) -> str:
+    try:
+        job = job_detail(jobs, job_id)  # masked, as on the dashboard
+    except JobNotFound:
+        return f"Job: {job_id} (since deleted)"
+    if is_mail(job.task):
+        job.arguments.pop("content", None)  # which is for its recipients
+    lines = [f"Job: {job_id}", f"Task: {job.task}", f"Arguments: {diagnostic(dump(job.arguments), 1000)}"]
+    if failed and (failures := [attempt for attempt in job.history if attempt.error]):
+        lines += [f"Attempts: {job.attempts}", f"Error: {failures[-1].error}"]
+        lines += ["", diagnostic(failures[-1].traceback or "", 12_000)]
     return "\n".join(lines).rstrip()

@@ -12,8 +12,8 @@ from sidework.store.location import Location
 log = logging.getLogger("shop")
 log.setLevel(logging.INFO)
 
-# The URL is given, so that the demo never touches the database of SIDEWORK_URL.
-jobs = Sidework("sqlite:///shop.db")
+# These are given, so that the demo never touches the database or the mail server that the environment names.
+jobs = Sidework("sqlite:///shop.db", smtp="console://", mail_from="Kettle & Leaf <orders@example.com>", admins=[])
 
 
 def keep_data_in(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The shop's pages: a plain WSGI application."""
 
 import calendar
+import random
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +16,10 @@ from werkzeug.middleware.shared_data import SharedDataMiddleware
 from werkzeug.routing import Map, Rule
 from werkzeug.utils import redirect
 
-from sidework import State
-from sidework.demo.sales import combine
+from sidework import InvalidValue, JobNotFound, State
+from sidework.demo.sales import PRICES, combine
 from sidework.demo.shop import clock_file, jobs, sales_report
+from sidework.operations.mail import MailSummary, mail_summary
 from sidework.web.access import refuse_cross_site
 
 PREFIX = "/sidework"
@@ -27,7 +29,9 @@ _HEADERS = {"Content-Security-Policy": "default-src 'self'; frame-ancestors 'non
 
 _templates = Environment(loader=PackageLoader("sidework.demo"), autoescape=True, undefined=StrictUndefined)
 _templates.filters["dollars"] = lambda cents: f"${cents / 100:,.0f}"
-_templates.globals.update(prefix=PREFIX, sizes=SIZES, usual_size=USUAL_SIZE, month_names=calendar.month_abbr[1:])
+_templates.globals.update(
+    prefix=PREFIX, products=PRICES, sizes=SIZES, usual_size=USUAL_SIZE, month_names=calendar.month_abbr[1:]
+)
 
 
 def _render(template: str, **context: object) -> Response:
@@ -47,8 +51,16 @@ def _newest_times() -> list[str]:
         return [line.strip() for line in reversed(deque(file, 5))]
 
 
-def home(request: Request) -> Response:
-    return _render("home.html", times=_newest_times(), **_newest_report())
+def _confirmation(request: Request) -> MailSummary | None:
+    try:
+        return mail_summary(jobs, request.args.get("order", ""))
+    except JobNotFound:
+        return None
+
+
+def home(request: Request, refusal: str = "") -> Response:
+    order = {"order": _confirmation(request), "refusal": refusal, "typed": request.form.get("email", "ada@example.com")}
+    return _render("home.html", times=_newest_times(), **order, **_newest_report())
 
 
 def clock(request: Request) -> Response:
@@ -66,10 +78,34 @@ def start_report(request: Request) -> Response:
     return redirect("/", 303)
 
 
+def order(request: Request) -> Response:
+    return _render("order.html", order=_confirmation(request))
+
+
+def place_order(request: Request) -> Response:
+    if (product := request.form.get("product")) not in PRICES:
+        raise BadRequest(f"The product must be one of: {'; '.join(PRICES)}.")
+    number = random.randrange(1000, 10_000)
+    try:
+        mail = jobs.mail.send(
+            to=request.form.get("email"),
+            subject=f"Your order {number}",
+            text=f"Thank you for your order. It is on its way: {product}.\n\nKettle & Leaf\n",
+            html=_templates.get_template("confirmation.html").render(number=number, product=product),
+        )
+    except InvalidValue as error:
+        page = home(request, str(error))
+        page.status_code = 400
+        return page
+    return redirect(f"/?order={mail.id}#order-title", 303)
+
+
 _ROUTES = Map(
     [
         Rule("/", endpoint=home, methods=["GET"]),
         Rule("/clock", endpoint=clock, methods=["GET"]),
+        Rule("/order", endpoint=order, methods=["GET"]),
+        Rule("/order", endpoint=place_order, methods=["POST"]),
         Rule("/report", endpoint=report, methods=["GET"]),
         Rule("/report", endpoint=start_report, methods=["POST"]),
     ]

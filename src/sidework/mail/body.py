@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from email.generator import Generator
 from email.message import Message
-from email.policy import compat32
+from email.policy import SMTP, compat32
 from io import StringIO
 from pathlib import Path
 from typing import IO, Any
@@ -52,6 +52,7 @@ def portable(message: Message) -> Message:
     """A copy of a ready message or part, with any content that is binary or has long lines encoded."""
     message = copy.deepcopy(message)
     for part in message.walk():
+        _settle_headers(part)
         payload = part.get_payload()
         if isinstance(payload, str) and not _is_plain(payload):
             check_size(len(payload))
@@ -66,6 +67,19 @@ def flatten(body: Message) -> str:
     text = StringIO()
     Generator(text, maxheaderlen=0, policy=_WIRE).flatten(body)
     return text.getvalue()
+
+
+def _settle_headers(part: Message) -> None:
+    """Turn the part's headers into their final text: an `EmailMessage` keeps them decoded, as in a file's name."""
+    headers = list(part.raw_items())
+    for name, _ in headers:
+        del part[name]
+    part.policy = compat32
+    for name, value in headers:
+        if name.lower().startswith("content-") and hasattr(value, "fold"):
+            one_line(str(value), f"The header {name}")
+            value = value.fold(policy=SMTP).partition(":")[2].strip()
+        part.set_raw(name, value)
 
 
 def _content_of(part: Message) -> bytes:

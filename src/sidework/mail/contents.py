@@ -1,8 +1,10 @@
 """A stored message, read back for people."""
 
 from dataclasses import dataclass
-from email import message_from_bytes, policy
+from email import message_from_string, policy
 from email.message import Message
+
+from sidework.mail.headers import CRLF, decoded
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,13 @@ class Contents:
 
     @classmethod
     def read(cls, content: str) -> "Contents":
-        message = message_from_bytes(content.encode(), policy=policy.default)
+        message = message_from_string(content, policy=policy.default)
         text, html = message.get_body(("plain",)), message.get_body(("html",))
         others = [part for part in message.walk() if not part.is_multipart() and part is not text and part is not html]
         return cls(
             headers=[
-                (name, str(value).encode(errors="surrogateescape").decode(errors="replace"))
-                for name, value in message.items()
+                (name, decoded(value.replace(CRLF, "")))
+                for name, value in message.raw_items()
                 if not name.lower().startswith(("content-", "mime-"))
             ],
             text=None if text is None else _text(text),
@@ -42,4 +44,8 @@ def _data(part: Message) -> bytes:
 
 
 def _text(part: Message) -> str:
-    return _data(part).decode(part.get_content_charset() or "utf-8", "replace").replace("\r\n", "\n")
+    charset = part.get_content_charset("utf-8")
+    try:
+        return _data(part).decode(charset, "replace").replace(CRLF, "\n")
+    except LookupError:
+        return f"(Text in the charset {charset}, which cannot be shown.)"

@@ -3,15 +3,17 @@
 from email.message import Message
 from typing import Any, Unpack
 
+import msgspec
+
 from sidework.mail.compose import Fields, compose
 from sidework.mail.records import Delivery, Letter
-from sidework.mail.tasks import task_of
+from sidework.mail.tasks import is_mail, task_of
 from sidework.tasks.enqueuer import Enqueuer, Using
 from sidework.tasks.host import Host
 from sidework.tasks.job import Job
 from sidework.values.accounts import DEFAULT, Account
 from sidework.values.addresses import Mailbox, parse_address
-from sidework.values.errors import InvalidValue
+from sidework.values.errors import InvalidValue, JobNotFound
 from sidework.values.settings import Settings
 
 
@@ -41,6 +43,15 @@ class Outbox:
     def compose(self, message: Message | None = None, /, **fields: Unpack[Fields]) -> Letter:
         """What `send` would store."""
         return compose(message, fields, default_sender(self._host.settings, self.account))
+
+    def delivery(self, job: Job[Delivery] | str) -> Delivery:
+        """Each recipient's outcome so far, whatever the job's state."""
+        store, job_id = self._host.store, job if isinstance(job, str) else job.id
+        if not is_mail(store.reads.status(job_id).task):
+            raise JobNotFound(f"Job {job_id} is not a mail.")
+        if stored := store.mail.outlines([job_id])[job_id].delivery:
+            return msgspec.json.decode(stored, type=Delivery)
+        return Delivery.of(Letter(**msgspec.json.decode(store.reads.arguments([job_id])[job_id])))
 
     @property
     def account(self) -> Account:

@@ -54,9 +54,13 @@ INSERT INTO sidework_jobs (id, task, queue, priority, args, state, enqueued_at)
 SELECT id, task, queue, priority, args, 'ready', @now
 FROM @rows(mails: id text, task text, queue text, priority bigint, args text) WHERE {SWAPPED} ON CONFLICT DO NOTHING"""
 
+_HOLD = """
+UPDATE sidework_jobs SET state = 'scheduled', run_at = @now + :hold, finished_at = NULL
+WHERE id = :id AND (state || '' IN ('ready', 'failed') OR state || '' = 'scheduled' AND run_at + 0 <= @now)"""
+
 _SENT_BY_HAND = """
 UPDATE sidework_jobs SET state = 'succeeded', result = :result, error = NULL, started_at = @now, finished_at = @now
-WHERE id = :id AND state || '' IN ('ready', 'failed')"""
+WHERE id = :id AND state || '' IN ('scheduled', 'ready')"""
 
 _OLD_RUNS = """
 SELECT schedules.name, picked.id, picked.state, picked.enqueued_at, coalesce(picked.run_at, picked.enqueued_at)
@@ -82,6 +86,10 @@ class Alerts:
         params = {"seen": dump([(job.id, job.finished_at) for job in seen]), "mails": dump(list(mails))}
         hints = {lane_hint(mail.task, mail.queue) for mail in mails}
         return Marks(self._driver).swap(mark, old, new, _SEE, _ENQUEUE, params=params, hints=hints)
+
+    def hold(self, job_id: str, hold: int) -> bool:
+        """Keep workers off an alert's job for this long. False if one has it, or it is not due."""
+        return self._driver.write(_HOLD, {"id": job_id, "hold": hold}) > 0
 
     def sent_by_hand(self, job_id: str, result: str) -> None:
         self._driver.write(_SENT_BY_HAND, {"id": job_id, "result": result})

@@ -76,7 +76,7 @@ def _mailboxes(item: object, field: str) -> Iterator[Mailbox]:
         if len(text) > _MAX_TEXT:
             raise TooLarge(f"{field} is over {_MAX_TEXT:,} characters long. Send several messages.")
         text = one_line(text.translate(_INVISIBLE).strip(), field)
-        if '"' in re.sub(_QUOTED, "", text.replace('\\"', "")):
+        if not re.fullmatch(rf'(?:{_QUOTED}|[^"])*+', text):
             raise InvalidValue(f"{field} has a quotation mark that is not closed: {text!r:.120}.")
         for entry in _ENTRY.finditer(text):
             if (words := entry[0].strip()) and ("@" in words or not words.endswith(":")):  # or it is an empty group

@@ -1,6 +1,6 @@
 // Replace an element's content with the shop's page of the same name.
 async function refresh(id) {
-  const response = await fetch(`/${id}`).catch(() => null); // the server may be restarting
+  const response = await fetch(`/${id}${location.search}`).catch(() => null); // the server may be restarting
   if (response?.ok) document.getElementById(id).innerHTML = await response.text();
 }
 
@@ -8,3 +8,4 @@ async function refresh(id) {
 if (!document.querySelector("#report form")) document.addEventListener("sidework-end", () => refresh("report"));
 
 setInterval(() => document.hidden || refresh("clock"), 1000);
+setInterval(() => document.querySelector("#order [data-state=pending]") && refresh("order"), 500);
