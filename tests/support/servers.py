@@ -26,10 +26,12 @@ COMMANDS = {
     "flask": "-m flask --app {target} run --port {port} {flags}",
     "runserver": "{target} runserver 127.0.0.1:{port} {flags}",  # the target is manage.py
     "script": "{target} {port} {flags}",
+    "reloading-script": "{target} {port} {flags}",
 }
 
 # These die at once on SIGTERM, or pass it to no child. Ctrl-C is their way to stop.
-STOP_ON_INTERRUPT = ("waitress", "flask", "runserver", "script")
+RELOADERS = ("flask", "runserver", "reloading-script")
+STOP_ON_INTERRUPT = ("waitress", "script", *RELOADERS)
 
 
 class Reply(NamedTuple):
@@ -72,7 +74,8 @@ class Site:
     def stop(self):
         """Shut the server down in its orderly way, and return its exit code."""
         if self.server in STOP_ON_INTERRUPT:
-            for pid in (self.children() or {self.pid}) if self.server in ("flask", "runserver") else {self.pid}:
+            # An interrupted reloader gives its child a quarter of a second, so the child alone is interrupted.
+            for pid in (self.server in RELOADERS and self.children()) or {self.pid}:
                 os.kill(pid, signal.SIGINT)
             return self.process.wait()
         return self.process.terminate()
@@ -87,6 +90,8 @@ def serve(spawn, server, target, *flags, cwd, workers=1, env=None):
     arguments = []
     for word in COMMANDS[server].split():
         arguments += flags if word == "{flags}" else [word.format(port=port, workers=workers, target=target)]
+    if "--wsgi-file" in flags:
+        del arguments[-2:]  # it takes the place of --module
     # A shell makes the programs that it runs in the background ignore SIGINT, and their children inherit that.
     ignored = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -3,7 +3,6 @@
 sidework.hosting.resident is the other end.
 """
 
-import dataclasses
 import hashlib
 import logging
 import os
@@ -21,7 +20,7 @@ from sidework import system
 from sidework.app import Sidework
 from sidework.hosting.leases import Lease, Meeting
 from sidework.hosting.lifecycle import Server, server_pid
-from sidework.hosting.recipe import SCRIPT, guard_line
+from sidework.hosting.recipe import SCRIPT, guard_line, is_unknown
 from sidework.system import FileLock
 from sidework.tasks.host import log
 
@@ -42,7 +41,7 @@ class Plan(msgspec.Struct):
 
     @classmethod
     def of(cls, jobs: Sidework, folder: str) -> "Plan":
-        settings = {field.name: getattr(jobs.settings, field.name) for field in dataclasses.fields(jobs.settings)}
+        settings = {name: getattr(jobs.settings, name) for name, value in jobs._given.items() if value is not None}
         settings = {name: dict(value) if isinstance(value, Mapping) else value for name, value in settings.items()}
         modules = {task.name: task.origin[0] for task in jobs.tasks.values()}
         return cls(folder, settings | {"url": jobs.location.url}, jobs.setups, modules, logging.getLogger().level)
@@ -53,6 +52,8 @@ class Plan(msgspec.Struct):
         scripts = {task.function.__module__ for task in jobs.tasks.values()} & set(SCRIPT)
         if any(guard_line(script) is None for script in scripts):
             return "another process cannot import this script. Put its serving under `if __name__ == '__main__':`"
+        if jobs.wrappers and is_unknown(jobs):
+            return "another process cannot make the app that gives them their context. Make it on import of a module"
         return None
 
 

@@ -1,6 +1,7 @@
 """Working out how a child process can make the application that is being made right now."""
 
 import ast
+import dis
 import inspect
 import sys
 from types import FrameType
@@ -16,16 +17,22 @@ SCRIPT = ("__main__", "__mp_main__")
 _LOADERS = (("gunicorn.util", "import_app"), ("flask.cli", "find_app_by_string"))
 _SERVING = {"run", "serve", "serve_forever", "run_simple"}
 
-_recorded: "WeakKeyDictionary[Sidework, str]" = WeakKeyDictionary()
+_recorded: "WeakKeyDictionary[Sidework, str | None]" = WeakKeyDictionary()
 
 
 def record(jobs: Sidework, app: object) -> None:
     """Add to `jobs.setups` the import or the call that has led here, in place of an earlier application's."""
-    if (earlier := _recorded.pop(jobs, None)) in jobs.setups:
+    if (earlier := _recorded.pop(jobs, None)) and earlier in jobs.setups:
         jobs.setups.remove(earlier)
-    if (setup := _setup_for(app)) and setup not in jobs.setups:
-        jobs.setups.append(setup)
+    if (setup := _setup_for(app)) not in jobs.setups:
         _recorded[jobs] = setup
+        if setup:
+            jobs.setups.append(setup)
+
+
+def is_unknown(jobs: Sidework) -> bool:
+    """Whether `record` has found no way to make the application again, and no one else has named one."""
+    return jobs in _recorded and not jobs.setups
 
 
 def guard_line(module: str) -> int | None:
@@ -70,6 +77,17 @@ def _arguments(frame: FrameType) -> dict[str, object]:
     return named | (call.locals.get(call.keywords, {}) if call.keywords else {})
 
 
+def _rebinds_parameters(frame: FrameType) -> bool:
+    """If so, what it was called with is lost."""
+    names = set()
+    for step in dis.get_instructions(frame.f_code):
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):  # some steps are two in one, with a name for each
+            both = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            names.update(both[: step.opname.count("STORE")])
+    call = inspect.getargvalues(frame)
+    return bool(names.intersection(call.args) or (call.varargs and call.locals.get(call.varargs)))
+
+
 def _call_of(factory: FrameType) -> str | None:
     """None if an argument cannot be written down: called without it, the factory might make another application."""
     loaders = (stack.call_of(*loader) for loader in _LOADERS)
@@ -77,6 +95,10 @@ def _call_of(factory: FrameType) -> str | None:
         args, kwargs = loader.f_locals["args"], loader.f_locals["kwargs"]
     elif factory.f_back and stack.module_of(factory.f_back) in ("flask.cli", "sidework.loading"):
         args, kwargs = (), {}
+    elif repeating := stack.call_of("sidework.worker.setups", "run_setup"):
+        return str(repeating.f_locals["setup"])
+    elif _rebinds_parameters(factory):
+        return None
     else:
         args, kwargs = (), _arguments(factory)
     try:

@@ -68,20 +68,24 @@ def _take_office(meeting: Meeting) -> FileLock | None:
     return None
 
 
-def _load(plan: Plan) -> list[Host]:
+def _load(plan: Plan) -> Host:
     for setup in plan.setups:
         run_setup(setup)
     for name, module in plan.modules.items():
         if not any(name in host.tasks for host in every_host):
             importlib.import_module(module)
-    hosts = [host for host in every_host if host.tasks.keys() & plan.modules.keys() or not plan.modules]
-    if missing := plan.modules.keys() - {name for host in hosts for name in host.tasks}:
+    jobs = max(every_host, key=lambda host: len(host.tasks.keys() & plan.modules.keys()), default=None)
+    if jobs is None:
+        sys.exit("Importing the application makes no Sidework. Move it to the top level of a module.")
+    jobs.configure(**plan.settings)
+    jobs.setups[:] = dict.fromkeys([*plan.setups, *jobs.setups])
+    if missing := plan.modules.keys() - jobs.tasks.keys():
         log.error(
             "The worker process cannot run %s: importing the application does not define it. "
             "Move tasks to the top level of a module.",
             ", ".join(sorted(missing)),
         )
-    return hosts
+    return jobs
 
 
 def _stop_when_unwanted(tenure: _Tenure, workers: list[Worker]) -> None:
@@ -107,11 +111,7 @@ def main() -> None:
     logging.getLogger().setLevel(plan.log_level)
     lifetime = Lifetime()
     with lifetime.listening(), without_workers():
-        jobs = max(_load(plan), key=lambda host: len(host.tasks.keys() & plan.modules.keys()), default=None)
-        if jobs is None:
-            sys.exit(1)
-        jobs.configure(**plan.settings)
-        jobs.setups[:] = dict.fromkeys([*plan.setups, *jobs.setups])
+        jobs = _load(plan)
         with channel, contextlib.suppress(OSError):  # the web process that started us may have been recycled
             channel.sendall(b"!")
         workers.append(Worker(jobs))

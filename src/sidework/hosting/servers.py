@@ -42,8 +42,8 @@ def watch() -> None:
         _wrap(daphne.Server, "run", _serve_without_lifespan)
     if loading := stack.call_of("granian._internal", "load_target"):
         _start_after(loading)
-    if "uwsgi" in sys.builtin_module_names:
-        _watch_uwsgi(importlib.import_module("uwsgi"))
+    if hasattr(uwsgi := sys.modules.get("uwsgi"), "worker_id"):  # uWSGI puts it there
+        _watch_uwsgi(uwsgi)
     _watch_gunicorn()
     _watch_forks()
 
