@@ -55,6 +55,12 @@ def test_an_unusable_database_is_refused_with_a_remedy(make_site, default, cause
 
 
 @pytest.mark.only("sqlite")
+def test_a_build_without_database_settings_still_starts(make_site):
+    site = make_site({"ENGINE": "django.db.backends.postgresql", "NAME": ""})
+    assert "supply the NAME" in site.manage("check")
+
+
+@pytest.mark.only("sqlite")
 def test_the_app_must_be_installed(make_site):
     assert "INSTALLED_APPS" in make_site(INSTALLED_APPS=[]).script("jobs.counts()", code=1).splitlines()[-1]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from sidework.app import Sidework
@@ -59,7 +60,7 @@ class ProjectSidework(Sidework):
         database = connections[config.database or DEFAULT_DB_ALIAS]
         try:
             location = location_of(database)
-        except Misconfigured as error:  # raised on first use instead, since tests need no real database
+        except ImproperlyConfigured as error:  # raised on first use instead: tests and builds need no real database
             self._unusable = str(error)
             return _NOWHERE
         if database.vendor == "sqlite":

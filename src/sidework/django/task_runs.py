@@ -2,10 +2,10 @@
 
 import functools
 import inspect
-from asyncio import to_thread
 from collections.abc import Callable
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
 from django.tasks.signals import task_finished, task_started
@@ -30,28 +30,24 @@ def runner_for(task: Task) -> Callable[..., Any]:
 
     def run(*_: Any, **__: Any) -> Any:
         this = _Run(task)
-        result = this.begin()
-        task_started.send_robust(this.sender, task_result=result)
+        this.begin()
         try:
             value = plain(this.call())
         except BaseException as error:
-            if result := this.failed(error):
-                task_finished.send_robust(this.sender, task_result=result)
+            this.failed(error)
             raise
-        task_finished.send_robust(this.sender, task_result=this.succeeded(value))
+        this.succeeded(value)
         return value
 
     async def run_async(*_: Any, **__: Any) -> Any:
         this = _Run(task)
-        result = await to_thread(this.begin)
-        await task_started.asend_robust(this.sender, task_result=result)
+        await sync_to_async(this.begin)()
         try:
             value = plain(await this.call())
         except BaseException as error:
-            if result := await to_thread(this.failed, error):
-                await task_finished.asend_robust(this.sender, task_result=result)
+            await sync_to_async(this.failed)(error)  # unlike asend, this keeps sys.exc_info() for Django's log
             raise
-        await task_finished.asend_robust(this.sender, task_result=this.succeeded(value))
+        await sync_to_async(this.succeeded)(value)
         return value
 
     runner: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
@@ -63,20 +59,17 @@ def runner_for(task: Task) -> Callable[..., Any]:
 
 
 class _Run:
-    _result: TaskResult
+    """One attempt, as django.tasks sees it."""
 
     def __init__(self, task: Task) -> None:
         if not isinstance(attempt := current_job(), Attempt) or attempt.task != task.module_path:
             raise InvalidArguments(f"{task.module_path} belongs to django.tasks. To call it directly, use its .call().")
         self._task, self._attempt = task, attempt
 
-    @property
-    def sender(self) -> type:
-        return type(self._result.task.get_backend())
-
-    def begin(self) -> TaskResult:
+    def begin(self) -> None:
         self._result = self._attempt.patiently(self._read)
-        return self._result
+        self._sender = type(self._result.task.get_backend())
+        task_started.send_robust(self._sender, task_result=self._result)
 
     def _read(self) -> TaskResult:
         attempt = self._attempt
@@ -90,18 +83,18 @@ class _Run:
         context = [TaskContext(task_result=result)] if self._task.takes_context else []
         return self._task.func(*context, *result.args, **result.kwargs)
 
-    def succeeded(self, value: Any) -> TaskResult:
-        return changed(
-            self._result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now(), _return_value=value
-        )
+    def succeeded(self, value: Any) -> None:
+        self._finish(status=TaskResultStatus.SUCCESSFUL, _return_value=value)
 
-    def failed(self, error: BaseException) -> TaskResult | None:
-        """Note the error's class. Returns the final result, or None if the job will run again."""
-        attempt, result = self._attempt, self._result
-        raised, failure = Raised(class_path(type(error)), result.worker_ids[-1]), failure_of(error)
+    def failed(self, error: BaseException) -> None:
+        attempt, failure = self._attempt, failure_of(error)
+        raised = Raised(class_path(type(error)), self._result.worker_ids[-1])
         note = (attempt.id, attempt.claim, f"{NOTE}:{attempt.attempt}", dump(raised))
         attempt.patiently(lambda: attempt.store.claims.save_notes([note], durable=False))
-        if ending_of(attempt, failure).state not in ("failed", "cancelled"):
-            return None
-        errors = [*result.errors, TaskError(exception_class_path=raised.class_path, traceback=failure.traceback or "")]
-        return changed(result, status=TaskResultStatus.FAILED, finished_at=timezone.now(), errors=errors)
+        if ending_of(attempt, failure).state in ("failed", "cancelled"):  # and not to run again
+            last = TaskError(exception_class_path=raised.class_path, traceback=failure.traceback or "")
+            self._finish(status=TaskResultStatus.FAILED, errors=[*self._result.errors, last])
+
+    def _finish(self, **outcome: Any) -> None:
+        result = changed(self._result, finished_at=timezone.now(), **outcome)
+        task_finished.send_robust(self._sender, task_result=result)
