@@ -43,6 +43,7 @@ def moment(status):
 
 def test_paging_gives_each_matching_job_once(jobs, statuses, monkeypatch):
     monkeypatch.setattr("sidework.store.search.SIFTED", 8)
+    monkeypatch.setattr("sidework.store.search._SORTED_AT_ONCE", 14)
     middle = sorted(map(moment, statuses))[len(statuses) // 2]
     calls = {job.id: job.call for job in iter_jobs(jobs, JobFilter())}
     cases = [

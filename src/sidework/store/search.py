@@ -7,11 +7,11 @@ from the index alone, and then sorts that stretch. So no page costs more for the
 import heapq
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 from typing import NamedTuple
 
-from sidework.store.driver import Driver
+from sidework.store.driver import Driver, Params, Row
 from sidework.store.lanes import FIRST_PLACE, LAST_PLACE, Lane, list_lanes
 from sidework.store.reads import status_columns, to_status
 from sidework.values.codec import dump
@@ -19,6 +19,8 @@ from sidework.values.records import State, Status
 
 SIFTED = 10_000  # jobs that one page looks through for a condition that the index cannot answer
 SEARCHED_LENGTH = 2000  # of a job's arguments, and of its error
+_SORTED_AT_ONCE = 1200  # sorting this many costs less than narrowing them down
+_WILDCARD, _ESCAPED = re.compile("[!%_]"), r"!\g<0>"
 
 Position = tuple[int, int]  # place and seq of the last job passed
 Cursor = Mapping[State, Position | None]  # the states that are not yet read to their end
@@ -50,10 +52,35 @@ class Extras(NamedTuple):
     unique_key: str | None
 
 
+@dataclass(frozen=True)
+class _Span:
+    """A range of places in the lanes of one state, read upwards (step 1) or downwards (step -1)."""
+
+    state: State
+    lanes: list[Lane]
+    step: int
+    low: int = FIRST_PLACE
+    high: int = LAST_PLACE
+
+    def starting(self, place: int) -> "_Span":
+        return self._above(place) if self.step > 0 else self._below(place)
+
+    def ending(self, place: int | None) -> "_Span":
+        if place is None:
+            return self
+        return self._below(place) if self.step > 0 else self._above(place)
+
+    def _above(self, place: int) -> "_Span":
+        return replace(self, low=max(self.low, place))
+
+    def _below(self, place: int) -> "_Span":
+        return replace(self, high=min(self.high, place))
+
+
 _LANES = "@rows(lanes: task text, queue text)"
 _IN_LANE = "state = :state AND task = lanes.task AND queue = lanes.queue AND place BETWEEN :low AND :high"
-_REACH = f"""
-SELECT (SELECT place FROM sidework_jobs WHERE {_IN_LANE} ORDER BY place {{order}} LIMIT 1 OFFSET :depth)
+_SOUND = f"""
+SELECT task, queue, (SELECT place FROM sidework_jobs WHERE {_IN_LANE} ORDER BY place {{order}} LIMIT 1 OFFSET :skipped)
 FROM {_LANES}"""
 _STRETCH = f"""
 SELECT coalesce(picked.finished_at, picked.enqueued_at), picked.id, picked.place, picked.seq, picked.task,
@@ -89,9 +116,9 @@ class Search:
         A page that had to sift may be short although the cursor goes on.
         """
         lanes = {state: found for state in cursor if (found := self.lanes(state, match))}
+        spans = [_Span(state, found, 1 if forward else -1) for state, found in lanes.items()]
         stretches = {
-            state: self._stretch(state, lanes[state], match, cursor[state], limit, SIFTED // len(lanes), forward)
-            for state in lanes
+            span.state: self._stretch(span, match, cursor[span.state], limit, SIFTED // len(spans)) for span in spans
         }
         merged = heapq.merge(*(entries for entries, _ in stretches.values()), reverse=True)
         page = list(islice(merged, limit))
@@ -112,48 +139,44 @@ class Search:
         ]
 
     def _stretch(
-        self,
-        state: State,
-        lanes: list[Lane],
-        match: Match,
-        after: Position | None,
-        limit: int,
-        budget: int,
-        forward: bool,
+        self, span: _Span, match: Match, after: Position | None, limit: int, budget: int
     ) -> tuple[list[Entry], Position | None]:
         """Up to `limit` + 1 jobs of one state, and the position to go on from, if there may be more."""
         since = FIRST_PLACE if match.since is None else match.since
         until = LAST_PLACE if match.until is None else match.until
-        low, high = (since, until) if state.finished else (FIRST_PLACE, LAST_PLACE)
         sieve = _CONTAINS if match.text else ""
-        if not state.finished and (since, until) != (FIRST_PLACE, LAST_PLACE):
+        if span.state.finished:
+            span = replace(span, low=since, high=until)
+        elif (since, until) != (FIRST_PLACE, LAST_PLACE):
             sieve += _ENQUEUED
-        order, beyond, step = ("ASC", ">", 1) if forward else ("DESC", "<", -1)
-        place, seq = after or (-step * LAST_PLACE, 0)
+        place, seq = after or (-span.step * LAST_PLACE, 0)
+        reach = self._reach(span.starting(place + span.step), max(limit, budget) if sieve else limit)
 
-        def bounds(near: int, far: int | None) -> dict[str, object]:
-            first, last = (near, far) if forward else (far, near)
-            return {
-                "state": str(state),
-                "low": low if first is None else max(low, first),
-                "high": high if last is None else min(high, last),
-            }
+        pattern = f"%{_WILDCARD.sub(_ESCAPED, match.text or '')}%"
+        params = {"place": place, "seq": seq, "limit": limit + 1, "since": since, "until": until, "pattern": pattern}
+        rows = self._read(_STRETCH, span.starting(place).ending(reach), params, sieve)
+        entries = [Entry(time, job_id, span.state, *rest) for time, job_id, *rest in rows]
+        return entries, None if reach is None else (reach, span.step * LAST_PLACE)
 
-        def reaches(depth: int) -> list[int]:
-            params = {**bounds(place + step, None), "lanes": dump(lanes), "depth": depth}
-            return [each for (each,) in self._driver.read(_REACH.format(order=order), params) if each is not None]
+    def _reach(self, span: _Span, wanted: int) -> int | None:
+        """A place by which the lanes hold over `wanted` jobs between them, and not many more. None: their end.
 
-        found = reaches(max(limit, budget // len(lanes)) if sieve else limit)
-        if sieve and 0 < len(found) < len(lanes):  # the short lanes leave their share to the long ones
-            found = reaches(max(limit, budget // len(found)))
-        reach = (min if forward else max)(found, default=None)
+        Every lane is sounded to a small depth. Those that may hold more before that place are sounded twice as deep.
+        """
+        lanes, reach, sounded = span.lanes, None, 0
+        depth = wanted + 1 if wanted * len(lanes) <= _SORTED_AT_ONCE else wanted // len(lanes) + 1
+        marks: list[tuple[int, int]] = []  # how far along, and how many jobs lie between it and its lane's last mark
+        while lanes and sounded <= wanted:
+            rows = self._read(_SOUND, replace(span, lanes=lanes), {"skipped": depth - 1})
+            found = {(task, queue): place * span.step for task, queue, place in rows if place is not None}
+            marks = sorted([*marks, *((along, depth - sounded) for along in found.values())])
+            passed = accumulate(jobs for _, jobs in marks)
+            reach = next((along for (along, _), total in zip(marks, passed, strict=True) if total > wanted), None)
+            lanes = [lane for lane, along in found.items() if reach is None or along < reach]
+            sounded, depth = depth, min(2 * depth, wanted + 1)
+        return None if reach is None else reach * span.step
 
-        params = {**bounds(place, reach), "lanes": dump(lanes), "place": place, "seq": seq, "limit": limit + 1}
-        params.update(since=since, until=until, pattern=f"%{re.sub('[!%_]', _escaped, match.text or '')}%")
-        rows = self._driver.read(_STRETCH.format(order=order, beyond=beyond, sieve=sieve), params)
-        entries = [Entry(time, job_id, state, *rest) for time, job_id, *rest in rows]
-        return entries, None if reach is None else (reach, step * LAST_PLACE)
-
-
-def _escaped(wildcard: re.Match[str]) -> str:
-    return f"!{wildcard[0]}"
+    def _read(self, sql: str, span: _Span, params: Params, sieve: str = "") -> list[Row]:
+        order, beyond = ("ASC", ">") if span.step > 0 else ("DESC", "<")
+        bounds = {"state": str(span.state), "lanes": dump(span.lanes), "low": span.low, "high": span.high}
+        return self._driver.read(sql.format(order=order, beyond=beyond, sieve=sieve), {**bounds, **params})

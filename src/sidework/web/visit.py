@@ -20,8 +20,8 @@ class Visit(Request):
     def link(self, path: str, /, **query: object) -> str:
         """The address of one of our paths, such as "/jobs". It is relative, so it holds behind any proxy."""
         root = "../" * (self.path.count("/") - 1) or "./"
-        given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return root + quote(path.lstrip("/")) + (f"?{given}" if given else "")
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return root + quote(path.lstrip("/")) + (f"?{urlencode(given)}" if given else "")
 
     def redirect(self, path: str, /, **query: object) -> Response:
         return Response(status=303, headers={"Location": self.link(path, **query)})
