@@ -6,6 +6,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from support.programs import require
 from support.waiting import PATIENCE, wait_for
 
 TESTS = Path(__file__).parent.parent
@@ -64,5 +65,5 @@ class Process:
 
 def is_running(pid):
     """Whether the process exists and is more than an exit code waiting to be collected."""
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    state = subprocess.run([require("ps"), "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
     return state.strip()[:1] not in ("", "Z")
