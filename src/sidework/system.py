@@ -41,6 +41,9 @@ if sys.platform == "win32":
         """Not known here, so child processes are recycled by their count of jobs alone."""
         return 0
 
+    def lower_priority() -> None:
+        """Not done here."""
+
     def is_alive(pid: int) -> bool:
         try:
             handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
@@ -96,6 +99,10 @@ else:
     def peak_memory() -> int:
         """The most that this process has held, in bytes."""
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def lower_priority() -> None:
+        """Let other processes go first when the cores are all busy."""
+        os.nice(10)
 
     def is_alive(pid: int) -> bool:
         """On Linux, one that has ended counts as dead even before its parent has collected it."""

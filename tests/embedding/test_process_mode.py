@@ -149,6 +149,16 @@ def test_a_process_that_cannot_load_is_reported_and_tried_again(make_app, start)
 
 
 @pytest.mark.only("sqlite")
+def test_it_has_what_modules_add_after_the_set_up(make_app, start):
+    app = make_app(WSGI, embedded="process")
+    (app.folder / "site_root.py").write_text(
+        "from shop import *\njobs.on('succeeded')(lambda event: ledger.write('heard', event.task))"
+    )
+    site = start(app, "waitress", target="site_root:app")
+    assert app.ledger.wait_for("heard")[0].pid != site.pid
+
+
+@pytest.mark.only("sqlite")
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_script_needs_a_main_guard_or_runs_jobs_in_threads(make_app, start, guarded):
     app = make_app(script(FLASK, "app.run(port=port)"), embedded="process")

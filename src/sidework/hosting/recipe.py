@@ -48,14 +48,27 @@ def guard_line(module: str) -> int | None:
 def _setup_for(app: object) -> str | None:
     factory = None
     for frame in stack.frames():
-        module = stack.module_of(frame)
-        if frame.f_code.co_name != "<module>":
-            factory = frame if _is_factory(frame, app) else factory
-        elif module in sys.modules and (module not in SCRIPT or frame.f_lineno < (guard_line(module) or 0)):
-            return importable_name(module)
-        else:
+        if frame.f_code.co_name == "<module>":
+            if module := _first_import(frame):
+                return module
             break
+        factory = frame if _is_factory(frame, app) else factory
     return _call_of(factory) if factory else None
+
+
+def _first_import(innermost: FrameType) -> str | None:
+    """The module that began this chain of imports. It may go on to add tasks and hooks."""
+    first = None
+    for frame in stack.frames(innermost):
+        module = stack.module_of(frame)
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            continue
+        if frame.f_code.co_name != "<module>" or module not in sys.modules:
+            break
+        if module in SCRIPT and frame.f_lineno >= (guard_line(module) or 0):
+            break
+        first = importable_name(module)
+    return first
 
 
 def _is_factory(frame: FrameType, app: object) -> bool:
@@ -79,7 +92,7 @@ def _arguments(frame: FrameType) -> dict[str, object]:
 
 def _rebinds_parameters(frame: FrameType) -> bool:
     """If so, what it was called with is lost."""
-    names = set()
+    names: set[str] = set()
     for step in dis.get_instructions(frame.f_code):
         if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):  # some steps are two in one, with a name for each
             both = step.argval if isinstance(step.argval, tuple) else (step.argval,)

@@ -114,6 +114,7 @@ def main() -> None:
         jobs = _load(plan)
         with channel, contextlib.suppress(OSError):  # the web process that started us may have been recycled
             channel.sendall(b"!")
+        system.lower_priority()  # requests come first
         workers.append(Worker(jobs))
         lifetime.run(workers[0])
     exit_within(1.0)
