@@ -235,7 +235,7 @@ class Sidework(Host):
         from sidework.worker import Worker
 
         with self._switching:
-            if self._worker is None and not self.in_isolated_child:
+            if self._worker is None and not self.workers_held_back:
                 worker = Worker(self, queues=[queues] if isinstance(queues, str) else queues, loop=loop)
                 self._tracing.stand_by()
                 worker.start()

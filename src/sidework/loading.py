@@ -30,11 +30,11 @@ def attach(web_app: object, jobs: Sidework) -> None:
 @contextmanager
 def without_workers() -> Iterator[None]:
     """Make `jobs.start()` do nothing, since many applications call it on import."""
-    before, Host.in_isolated_child = Host.in_isolated_child, True
+    before, Host.workers_held_back = Host.workers_held_back, True
     try:
         yield
     finally:
-        Host.in_isolated_child = before
+        Host.workers_held_back = before
 
 
 def load_app(name: str) -> Sidework:

@@ -64,7 +64,7 @@ def start(jobs: Sidework, loop: "AbstractEventLoop | None" = None) -> bool:
         decided.add(jobs)
         if jobs in _stops or jobs.is_running or not jobs.settings.embedded:
             return False
-        if Host.in_isolated_child or not server.has_threads or stack.is_test_or_command():
+        if Host.workers_held_back or not server.has_threads or stack.is_test_or_command():
             return False
         try:
             _stops[jobs] = _launch(jobs, loop)

@@ -83,7 +83,7 @@ class SQLiteDriver(Driver):
             raise DatabaseError(f"Sidework needs SQLite 3.35 or later; Python has {sqlite3.sqlite_version}.")
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         connection = sqlite3.connect(
-            self.path, _BUSY_SLICE, isolation_level=None, check_same_thread=False, factory=_Connection
+            self.path, timeout=_BUSY_SLICE, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         connection.procedures = set()
         try:
@@ -128,7 +128,7 @@ class SQLiteDriver(Driver):
                     raise DatabaseError(f"Cannot use the database {self.path}: {_cause(error)}.") from error
             waited = time.monotonic() - began
             if waited > patience:
-                raise self._locked(waited if patience > _ROUTINE_PATIENCE else None)
+                raise self._locked(waited if patience == LOCK_PATIENCE else None)
             if waited > _OWN_LOCK_PATIENCE and not suspected:
                 suspected = True
                 if self._may_wait_for_itself():

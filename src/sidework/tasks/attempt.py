@@ -95,6 +95,11 @@ class Attempt(CurrentJob):
     def context(self) -> dict[str, Any]:
         return dict(msgspec.json.decode(self.claimed.context or "{}"))
 
+    def take_arguments(self) -> str:
+        """Let go of them too, or a whole batch of large ones would stay in memory until it is settled."""
+        text, self.claimed.args = self.claimed.args or "", ""
+        return text
+
     def ask_to_stop(self, reason: str) -> None:
         if self.stop_reason in (None, SHUTDOWN) and reason != self.stop_reason:
             self.stop_reason = reason

@@ -25,7 +25,7 @@ every_host: "weakref.WeakSet[Host]" = weakref.WeakSet()
 
 
 class Host:
-    in_isolated_child = False  # where no worker may start
+    workers_held_back = False  # in a process that loads the application for another purpose
 
     def __init__(self, **settings: Any) -> None:
         self.tasks: dict[str, AnyTask] = {}  # by name and by alias

@@ -108,6 +108,10 @@ class Signature:
     def positional_names(self) -> list[str]:
         return [parameter.name for parameter in self._positional]
 
+    def outline(self) -> list[tuple[str, int, bool]]:
+        """Each parameter's name and kind, and whether it is required."""
+        return [(p.name, int(p.kind), p.default is p.empty) for p in self._signature.parameters.values()]
+
     def parameter_names(self) -> list[str]:
         return [p.name for p in self._signature.parameters.values() if p.kind is not _Kind.VAR_KEYWORD]
 

@@ -162,6 +162,6 @@ def main(argv: list[str]) -> None:
         sys.stdout.reconfigure(line_buffering=True)
     if sys.stderr:
         faulthandler.enable()  # shows where a crash happened
-    Host.in_isolated_child = True
+    Host.workers_held_back = True
     logs.capture_logs()
     _Child(channel).serve()

@@ -61,6 +61,7 @@ class _Child:
         runner.keep_to_rate(attempt)  # starting this process may have taken a while
         attempt.started = monotonic_micros()
         self._channel.send("run", attempt.task, attempt.claimed, attempt.claim)
+        attempt.take_arguments()
         attempt.result, failure, stop_reason, swollen = self._answer(attempt)
         attempt.failure = failure and Failure(*failure)
         if stop_reason:  # a refused step tells the child first that the job is lost

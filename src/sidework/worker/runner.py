@@ -29,7 +29,7 @@ def run(attempt: Attempt) -> None:
         if needs_preparing(attempt):
             prepare(attempt)
         attempt.started = monotonic_ns() // 1000
-        args, kwargs = task.signature.decode(attempt.claimed.args or "")
+        args, kwargs = task.signature.decode(attempt.take_arguments())
         if task.is_async:
             value = _run_loop(attempt, _call_async(attempt, args, kwargs))
         elif task.host.wrappers:
@@ -53,7 +53,7 @@ async def run_async(attempt: Attempt) -> None:
 
             await to_thread(prepare, attempt)
         attempt.started = monotonic_ns() // 1000
-        args, kwargs = task.signature.decode(attempt.claimed.args or "")
+        args, kwargs = task.signature.decode(attempt.take_arguments())
         value = await (_call_async(attempt, args, kwargs) if task.host.wrappers else task.function(*args, **kwargs))
         if value is not None:
             _keep(attempt, value)
