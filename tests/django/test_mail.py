@@ -1,3 +1,6 @@
+import django
+import pytest
+
 SENDING = """
     from django.core import mail
     from django.db import transaction
@@ -8,7 +11,7 @@ SENDING = """
         transaction.set_rollback(True)
     with transaction.atomic():
         to = ['"Doe, José" <ann@example.com>']
-        assert mail.send_mail(gettext_lazy("Grüße"), "é", None, to, html_message="<p>é") == 1
+        assert mail.send_mail(gettext_lazy("Grüße"), "é\\n", None, to, html_message="<p>é\\n") == 1
     message = mail.EmailMessage(
         "Invoice", "x" * 2000, "bounces@example.com", ["ann@example.com"], bcc=["hidden@example.com"],
         headers={"From": "Billing <billing@example.com>", "To": "everyone@example.com"},
@@ -32,11 +35,11 @@ def test_the_backend_queues_what_django_sends_with_its_transaction(make_site, ma
 
     greeting, invoice = mail_server.received
     assert (greeting.sender, greeting.message["From"]) == ("shop@example.com", "Shop <shop@example.com>")
-    assert (greeting.message["Subject"], greeting.text) == ("Grüße", "é")
+    assert (greeting.message["Subject"], greeting.text) == ("Grüße", "é\n")
     assert greeting.message["To"].addresses[0].display_name == "Doe, José"
-    assert greeting.message.get_body().get_content() == "<p>é"
+    assert greeting.message.get_body().get_content() == "<p>é\r\n"
     assert (invoice.sender, invoice.recipients) == ("bounces@example.com", ["ann@example.com", "hidden@example.com"])
-    assert (invoice.message["To"], invoice.text, b"hidden" in invoice.raw) == (
+    assert (invoice.message["To"], invoice.text.strip(), b"hidden" in invoice.raw) == (
         "everyone@example.com",
         "x" * 2000,
         False,
@@ -44,3 +47,16 @@ def test_the_backend_queues_what_django_sends_with_its_transaction(make_site, ma
     assert [(a.get_filename(), a.get_content()) for a in invoice.message.iter_attachments()] == [
         ("März.pdf", b"\0\xff")
     ]
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="MAILERS came with Django 6.1")
+def test_the_backend_can_be_one_of_the_mailers(make_site):
+    mailer = {"BACKEND": "sidework.django.mail.EmailBackend", "OPTIONS": {"delay": "1h"}}
+    make_site(MAILERS={"default": mailer}, SIDEWORK={"SMTP": "console://"}).script("""
+        from django.core import mail
+
+        mail.send_mail("Hi", "", None, ["ann@example.com"])
+        mail.send_mail("Hi", "", None, ["ann@example.com"], fail_silently=True)
+        assert jobs.counts()["scheduled"] == 2
+    """)

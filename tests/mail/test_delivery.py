@@ -180,7 +180,8 @@ def test_a_message_that_is_never_confirmed_is_sent_only_as_often_as_its_tries(se
 
 
 @sqlite_only
-def test_one_connection_carries_many_messages_and_is_replaced_when_closed(sending, mail_server):
+def test_one_connection_carries_many_messages_and_is_replaced_when_closed(sending, mail_server, monkeypatch):
+    monkeypatch.setattr("sidework.mail.server.IDLE", 60)
     jobs = sending(mail_server.url(), threads=1)
     for _ in range(10):
         jobs.mail.send(to=ANN).result(30)

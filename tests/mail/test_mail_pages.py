@@ -1,14 +1,11 @@
 import re
 import sys
-import threading
 
 import pytest
 from playwright.sync_api import expect
-from werkzeug.test import Client
 
-from sidework.web.pages import Pages
-from sidework.web.serve import KeyedPages, address, listen
 from support import wait_for_state
+from support.web import application, client_for, serving
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -19,12 +16,8 @@ def jobs(make_jobs, mail_server):
     return make_jobs(smtp=mail_server.url(), mail_from="shop@example.com")
 
 
-def client(jobs, answer=True):
-    return Client(lambda environ, start: Pages(jobs).respond(environ, lambda: answer)(environ, start))
-
-
 def test_everything_from_a_message_stays_text(jobs, mail_server):
-    assert "No mail yet" in client(jobs).get("/mail").text
+    assert "No mail yet" in client_for(jobs).get("/mail").text
     mail_server.replies = {BOB: [f"550 {MARKUP}"]}
     job = jobs.mail.send(
         to=[(MARKUP, ANN), BOB],
@@ -37,12 +30,12 @@ def test_everything_from_a_message_stays_text(jobs, mail_server):
     jobs.start()
     wait_for_state(job, "failed")
     for path in ("/mail", "/mail?state=failed&search=onerror", f"/mail/{job.id}", f"/mail/{job.id}/resend"):
-        text = client(jobs).get(path).text
+        text = client_for(jobs).get(path).text
         assert "&lt;img src=x" in text
         assert MARKUP not in text
-    assert "Partly sent" in client(jobs).get("/mail").text
-    assert "No mail matches" in client(jobs).get("/mail?state=sent").text
-    assert [client(jobs).get(path).status_code for path in ("/mail?state=x", "/mail?after=x", "/mail/x")] == [
+    assert "Partly sent" in client_for(jobs).get("/mail").text
+    assert "No mail matches" in client_for(jobs).get("/mail?state=sent").text
+    assert [client_for(jobs).get(path).status_code for path in ("/mail?state=x", "/mail?after=x", "/mail/x")] == [
         400,
         400,
         404,
@@ -54,47 +47,40 @@ def test_the_pages_need_authorization_and_resending_full_access(jobs):
     jobs.start()
     job.result(30)
     paths = ["/mail", f"/mail/{job.id}", f"/mail/{job.id}/preview"]
-    assert [client(jobs, False).get(path).status_code for path in paths] == [403] * 3
-    assert "Resend" not in client(jobs, "read-only").get(paths[1]).text
+    assert [client_for(jobs, False).get(path).status_code for path in paths] == [403] * 3
+    assert "Resend" not in client_for(jobs, "read-only").get(paths[1]).text
     resend, ours = f"/mail/{job.id}/resend", {"Sec-Fetch-Site": "same-origin"}
-    assert client(jobs, "read-only").post(resend, headers=ours).status_code == 403
-    assert client(jobs).post(resend, headers=ours, data={"copy": "no"}).status_code == 409
+    assert client_for(jobs, "read-only").post(resend, headers=ours).status_code == 403
+    assert client_for(jobs).post(resend, headers=ours, data={"copy": "no"}).status_code == 409
     assert len(jobs.find()) == 1
-    assert client(jobs).post(resend, headers=ours).status_code == 303
+    assert client_for(jobs).post(resend, headers=ours).status_code == 303
     assert len(jobs.find()) == 2
 
 
 @pytest.mark.only("sqlite")
 def test_in_a_browser_the_preview_is_inert_and_resend_works(jobs, mail_server, browser):
-    pages, asked = KeyedPages(jobs), []
+    pages, asked = application(jobs), []
 
     def site(environ, start):
         asked.append(environ["PATH_INFO"])
         return pages(environ, start)
 
-    server = listen(site, 0)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    leak = f"{address(server)}/leak"
-    html = f"""<meta http-equiv=refresh content="0;{leak}"><link rel=stylesheet href={leak}><img src={leak}>
+    html = """<meta http-equiv=refresh content="0;/leak"><link rel=stylesheet href=/leak><img src=/leak>
         <h1 style="color: rgb(1, 2, 3)">Thanks</h1><script>document.querySelector("h1").textContent = "Ran"</script>"""
     mail_server.replies = {BOB: ["550 Unknown"]}
     job = jobs.mail.send(to=[ANN, BOB], subject="Your order", html=html)
     jobs.start()
     wait_for_state(job, "failed")
-    try:
-        with browser.new_context() as context:
-            page = context.new_page()
-            page.goto(pages.link(server))
-            page.get_by_role("link", name="Mail", exact=True).click()
-            page.get_by_role("link", name="Your order").click()
-            expect(page.frame_locator("iframe").get_by_text("Thanks", exact=True)).to_have_css("color", "rgb(1, 2, 3)")
-            page.get_by_role("link", name="Resend").click()
-            page.get_by_role("button", name="Send", exact=True).click()
-            expect(page.locator("h1 .badge")).to_have_text("Sent")
-            page.goto(f"{address(server)}/mail/{job.id}/preview")  # it is as safe outside its frame
-            expect(page.locator("h1")).to_have_text("Thanks")
-    finally:
-        server.shutdown()
+    with serving(site) as address, browser.new_context() as context:  # not `page`, which takes a block for a fault
+        page = context.new_page()
+        page.goto(f"{address}/mail")
+        page.get_by_role("link", name="Your order").click()
+        expect(page.frame_locator("iframe").get_by_text("Thanks", exact=True)).to_have_css("color", "rgb(1, 2, 3)")
+        page.get_by_role("link", name="Resend").click()
+        page.get_by_role("button", name="Send", exact=True).click()
+        expect(page.locator("h1 .badge")).to_have_text("Sent")
+        page.goto(f"{address}/mail/{job.id}/preview")  # it is as safe outside its frame
+        expect(page.locator("h1")).to_have_text("Thanks")
     assert [mail.recipients for mail in mail_server.received] == [[ANN], [BOB]]
     assert "/leak" not in asked
 

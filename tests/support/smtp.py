@@ -45,7 +45,7 @@ class MailServer:
         self.on_data = lambda received: None
         self.most_recipients = 1000
         self.ca_file = folder / f"ca-{self.port}.pem"
-        self._options, self._controller = options, None
+        self._options, self._controller, self._sessions = options, None, set()
         if security:
             authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             authority.issue_cert(certified).configure_cert(context)
@@ -70,7 +70,13 @@ class MailServer:
     def stop(self):
         controller, self._controller = self._controller, None
         if controller:
+            controller.loop.call_soon_threadsafe(self._hang_up)  # or stopping waits for idle clients
             controller.stop()
+
+    def _hang_up(self):
+        while self._sessions:
+            if transport := self._sessions.pop().transport:
+                transport.abort()
 
     def wait_for(self, count=1):
         __tracebackhide__ = True
@@ -92,6 +98,7 @@ class MailServer:
         return await self._answer(self.replies[address].pop(0)) if self.replies.get(address) else None
 
     async def handle_MAIL(self, server, session, envelope, address, options):
+        self._sessions.add(server)
         if refusal := await self._scripted(address):
             return refusal
         envelope.mail_from = address

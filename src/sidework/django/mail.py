@@ -18,9 +18,10 @@ _UNSET_SENDERS = ("webmaster@localhost", "root@localhost")  # Django's defaults,
 class EmailBackend(BaseEmailBackend):
     """Takes the options of `jobs.mail.using`, as in `get_connection(account="news", delay="1h")`."""
 
-    def __init__(self, fail_silently: bool = False, **options: Any) -> None:
-        super().__init__(fail_silently=fail_silently)
-        self._options = {name: value for name, value in options.items() if value is not None}
+    def __init__(self, fail_silently: bool = False, *, alias: str | None = None, **options: Any) -> None:
+        super().__init__()
+        self.fail_silently, self.alias = fail_silently, alias  # Django gives an alias to a backend in MAILERS
+        self._options = {name: value for name, value in options.items() if value is not None and name[0] != "_"}
 
     def send_messages(self, email_messages: Sequence[EmailMessage]) -> int:
         queued = 0

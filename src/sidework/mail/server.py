@@ -8,7 +8,7 @@ from sidework import system
 from sidework.mail.smtp import Connection, Interrupted, Reply, Unavailable
 from sidework.values.accounts import Account
 
-IDLE = 5.0  # seconds for which an unused connection stays open
+IDLE = 2.0  # seconds for which an unused connection stays open
 LONGEST_REST = 60.0
 _BAD_LUCK = 3  # messages in a row that may be cut short before the server itself counts as down
 
