@@ -133,6 +133,12 @@ def interpreter() -> str:
     return os.path.join(sys.exec_prefix, "bin", f"python{sys.version_info[0]}.{sys.version_info[1]}")
 
 
+def command_for(module: str, *arguments: object) -> list[str]:
+    """The command that calls a module's `main`, with our sys.path: Sidework may be importable only through it."""
+    program = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; from {module} import main; main(*{arguments!a})"
+    return [interpreter(), "-c", program]
+
+
 def die_with_parent() -> None:
     """In a process made by `spawn`: have the kernel kill this group when the parent's end of stdin closes.
 

@@ -91,7 +91,7 @@ class Sandbox:
     def _divert(self, url: str, exits: ExitStack) -> None:
         """An app factory that runs later must not lead the test back to the real database or mail server."""
         jobs, configure = self.jobs, self.jobs.configure
-        real = {"url": jobs.location.url} | {name: jobs._given.get(name) for name in ("embedded", "smtp")}
+        real = {"url": jobs.location.url} | {name: jobs.given_settings.get(name) for name in ("embedded", "smtp")}
 
         def configure_safely(**settings: Any) -> None:
             real.update({name: settings.pop(name) for name in real if name in settings})

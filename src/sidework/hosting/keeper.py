@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -41,10 +40,8 @@ class Plan(msgspec.Struct):
 
     @classmethod
     def of(cls, jobs: Sidework, folder: str) -> "Plan":
-        settings = {name: getattr(jobs.settings, name) for name, value in jobs._given.items() if value is not None}
-        settings = {name: dict(value) if isinstance(value, Mapping) else value for name, value in settings.items()}
         modules = {task.name: task.origin[0] for task in jobs.tasks.values()}
-        return cls(folder, settings | {"url": jobs.location.url}, jobs.setups, modules, logging.getLogger().level)
+        return cls(folder, jobs.settings_for_child(), jobs.setups, modules, logging.getLogger().level)
 
     @staticmethod
     def obstacle(jobs: Sidework) -> str | None:
@@ -129,9 +126,7 @@ class Keeper:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                # The path comes first, since Sidework itself may be importable only through it.
-                boot = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; import sidework.hosting.resident as r"
-                child = system.spawn([system.interpreter(), "-c", f"{boot}; r.main()"], theirs)
+                child = system.spawn(system.command_for("sidework.hosting.resident"), theirs)
             self._children.append(child)
             assert child.stdin
             child.stdin.close()

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -84,10 +83,6 @@ def _launch(jobs: Sidework, loop: "AbstractEventLoop | None") -> Callable[[], ob
             keeper.start()
             return keeper.stop
         log.error('Jobs run in threads despite embedded="process", because %s.', reason)
-    if loop is None and (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-        from sidework.hosting.greenlets import start_loop
-
-        loop = start_loop()
     jobs.start(loop=loop)
     return jobs.stop
 

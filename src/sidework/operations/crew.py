@@ -1,6 +1,7 @@
 """What the workers, between them, can run."""
 
 from functools import cached_property
+from inspect import Parameter
 from typing import Any
 
 from sidework.app import Sidework
@@ -45,7 +46,8 @@ class Crew:
     def positions(self, task: str) -> dict[str, str]:
         """The names of a task's positional parameters, by "0", "1" and so on."""
         known = self._jobs.tasks.get(task)
-        names = known.signature.positional_names() if known else (self.profile(task) or {}).get("positional", [])
+        outline = known.signature.outline() if known else (self.profile(task) or {}).get("parameters", [])
+        names = [name for name, kind, _ in outline if kind <= Parameter.POSITIONAL_OR_KEYWORD]
         return {str(index): name for index, name in enumerate(names)}
 
     def named(self, task: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +37,7 @@ class Host:
         self.setups: list[str] = []  # "module" or "module:function", for a child process to run before its jobs
         self.carriers: list[Callable[[], dict[str, Any]]] = []  # each adds to the context of a new job
         self.ambient_connection: Callable[[], object] | None = None  # the default for `connection=`
-        self._given: dict[str, Any] = {}
+        self.given_settings: dict[str, Any] = {}
         self._store: Store | None = None
         self._store_lock = threading.Lock()
         self.configure(**settings)
@@ -45,14 +45,20 @@ class Host:
 
     def configure(self, **settings: Any) -> None:
         """Change settings, as an app factory or a test may need to. A running worker keeps the old ones."""
-        given = self._given | settings
+        given = self.given_settings | settings
         self.settings = Settings.read(given)
         if "url" in settings or not hasattr(self, "location"):
             self.location = Location.parse(self.settings.url)
             store, self._store = self._store, None
             if store:
                 store.driver.close()
-        self._given = given
+        self.given_settings = given
+
+    def settings_for_child(self) -> dict[str, Any]:
+        """What `configure` needs in another process to match this one, as plain data."""
+        given = {name: getattr(self.settings, name) for name, value in self.given_settings.items() if value is not None}
+        plain = {name: dict(value) if isinstance(value, Mapping) else value for name, value in given.items()}
+        return plain | {"url": self.location.url}
 
     @property
     def store(self) -> Store:

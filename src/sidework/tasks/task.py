@@ -72,12 +72,7 @@ class Task(Generic[P, Returned, R]):
     def profile(self) -> dict[str, Any]:
         """What a worker publishes about this task, for tools that lack its code."""
         options = self.options
-        facts: dict[str, Any] = {
-            "queue": options.queue,
-            "priority": options.priority,
-            "positional": self.signature.positional_names(),
-        }
-        facts["parameters"] = self.signature.outline()
+        facts = {"queue": options.queue, "priority": options.priority, "parameters": self.signature.outline()}
         return facts | (options.limits.describe() if options.limits else {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:

@@ -105,9 +105,6 @@ class Signature:
         extra = bound.arguments.pop(self._variadic(_Kind.VAR_KEYWORD), {})
         return {**extra, **bound.arguments}
 
-    def positional_names(self) -> list[str]:
-        return [parameter.name for parameter in self._positional]
-
     def outline(self) -> list[tuple[str, int, bool]]:
         """Each parameter's name and kind, and whether it is required."""
         return [(p.name, int(p.kind), p.default is p.empty) for p in self._signature.parameters.values()]

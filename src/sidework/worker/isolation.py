@@ -32,18 +32,15 @@ class _Child:
     """A warm process that runs one attempt at a time. sidework.worker.child is the other end."""
 
     def __init__(self, host: Host, store: Store) -> None:
-        # The path comes first, since Sidework itself may be importable only through it.
-        boot = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; from sidework.worker.child import main"
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
-            self._process = system.spawn([system.interpreter(), "-c", f"{boot}; main({sys.argv!a})"], theirs)
+            self._process = system.spawn(system.command_for("sidework.worker.child", sys.argv), theirs)
         system.reset_after_fork(self)
         self._loaded: set[str] = set()
         self.jobs_left = RETIRE_AFTER_JOBS
         self.idle_since = 0.0
-        settings = {name: getattr(host.settings, name) for name, value in host._given.items() if value is not None}
-        settings["url"] = store.driver.location.url
+        settings = host.settings_for_child() | {"url": store.driver.location.url}
         self._channel.send("hello", settings, _setups(host), logs.export_levels())
 
     def load(self, attempt: Attempt) -> str | None:

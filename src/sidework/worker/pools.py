@@ -104,18 +104,11 @@ class CoroutinePool(Pool):
     def _start(self) -> None:
         import asyncio
 
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._run_loop, args=(self._loop,), name="sidework-async", daemon=True).start()
+        from sidework.worker.event_loop import start_loop
+
+        self._loop = self._loop or start_loop()
         self._current_task = asyncio.current_task
         self._loop.call_soon_threadsafe(self._fill, self._loop, context=Context())
-
-    def _run_loop(self, loop: "AbstractEventLoop") -> None:
-        while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task that a job spawned
-                loop.run_forever()
-                break
-        loop.close()
 
     def _fill(self, loop: "AbstractEventLoop") -> None:
         for _ in range(min(self.size - len(self._tasks), self._waiting.qsize())):
