@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from sidework import Every
 from sidework.operations import figures
 from sidework.operations.detail import job_detail
@@ -64,6 +66,7 @@ def test_the_limit_that_holds_a_job_is_named(jobs, make_jobs):
     assert (limits["sync"], limits["ping"], worker.running) == ("1 at once, for each key", "1 per hour", 1)
 
 
+@pytest.mark.unpooled  # behind a pooler, a silent worker counts as dead
 def test_a_growing_backlog_and_a_stalled_worker_are_noticed(make_jobs):
     jobs, past, future = make_jobs(threads=1), make_jobs(), make_jobs()
     release = threading.Event()

@@ -79,7 +79,14 @@ def test_bad_input_names_its_field_and_stores_nothing(jobs, api):
         assert (answer.status_code, answer.json["field"]) == (400, field), answer.json
     for data in (b"{", b"[]", b'{"args": ["\xff"]}', b'{"args": [' + b"[" * 100_000, b'{"args": [1e999]}'):
         assert api.post("/api/tasks/shop/report", data=data).status_code == 400, data[:20]
-    for field, value in (("state", "done"), ("limit", "0"), ("since", "x"), ("after", "x"), ("task", "\0")):
+    for field, value in (
+        ("state", "null"),
+        ("state", ["ready", "failed"]),
+        ("limit", "0"),
+        ("since", "x"),
+        ("after", "x"),
+        ("task", "\0"),
+    ):
         answer = api.get("/api/jobs", query_string={field: value})
         assert (answer.status_code, answer.json["field"]) == (400, field)
     assert not any(jobs.counts().values())

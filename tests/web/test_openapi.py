@@ -40,4 +40,4 @@ def test_the_api_keeps_to_its_document(jobs, tmp_path, examples):
         # No schema can say which text is a duration or a rule, so some that fits it is rightly refused.
         command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout[-8000:] + run.stderr
+    assert run.returncode == 0, run.stdout + run.stderr

@@ -86,7 +86,7 @@ def cursor_text(cursor: Cursor) -> str | None:
 
 
 def read_cursor(text: str | None, states: list[State]) -> Cursor:
-    if text is None:
+    if not text:
         return dict.fromkeys(states)
     cursor = {}
     for part in text.split("_"):

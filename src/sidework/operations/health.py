@@ -94,4 +94,5 @@ def _backlog(jobs: Sidework, waits: dict[Lane, int]) -> Iterator[Finding]:
 def _paused(queues: set[str]) -> Iterator[Finding]:
     if queues:
         words, names = _listed("queue", queues)
-        yield Finding("paused", "warning", f"Jobs are held in the paused {words}.", "Resume it to run them.", names)
+        message = f"The {words} {'is' if len(names) == 1 else 'are'} paused, with jobs ready."
+        yield Finding("paused", "warning", message, "Those jobs start once their queue is resumed.", names)

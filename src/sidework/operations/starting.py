@@ -67,7 +67,7 @@ def start_task(
 
 def _stand_in(profile: dict[str, Any]) -> Callable[..., Any] | None:
     """A function with the parameters that a worker reports, though not their types."""
-    if "parameters" not in profile:
+    if not profile:
         return None
 
     def function() -> None: ...

@@ -30,12 +30,21 @@ class Endpoint:
 
     def __call__(self, visit: Visit, **given: Any) -> Response:
         if query := self.types.get("query"):
-            fields = {name: value for name in query.__struct_fields__ if (value := visit.args.get(name))}
-            given["query"] = _checked("query", lambda: msgspec.convert(fields, query, strict=False))
+            given["query"] = _query(visit, query)
         if body := self.types.get("body"):
             data = visit.get_data().removeprefix(BOM_UTF8).strip() or b"{}"
             given["body"] = _checked("body", lambda: msgspec.json.decode(data, type=body))
         return json_response(self.handler(visit, **given), self.status)
+
+
+def _query(visit: Visit, kind: Any) -> object:
+    """Other parameters are left alone, since `authorize` may have its own."""
+    fields = {name: visit.args[name] for name in kind.__struct_fields__ if name in visit.args}
+    query = _checked("query", lambda: msgspec.convert(fields, kind, strict=False))
+    for name in fields:
+        if len(visit.args.getlist(name)) > 1 or getattr(query, name) is None:  # msgspec reads "null" as None
+            raise InvalidField(name, f"{name} takes one value.")
+    return query
 
 
 def _checked(part: str, read: Callable[[], object]) -> object:

@@ -1,12 +1,12 @@
 """Everything that Sidework serves over HTTP, whatever the framework around it."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from werkzeug import Response
-from werkzeug.exceptions import Forbidden, HTTPException, RequestEntityTooLarge
+from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed, RequestEntityTooLarge
 from werkzeug.routing import Map, Rule
 
 from sidework.values.errors import SideworkError
@@ -48,7 +48,12 @@ def _route_map() -> Map:
 
 
 def _match(path: str, method: str) -> tuple[Route, dict[str, Any]]:
-    route, variables = _route_map().bind("").match(path.removesuffix("/") or "/", method)
+    match = partial(_route_map().bind("").match, path.removesuffix("/") or "/")
+    try:
+        route, variables = match(method)
+    except MethodNotAllowed as error:  # a name may hold slashes, so several paths can fit; the closest one answers
+        lengths = {each: len(match(each)[0].path) for each in error.valid_methods or ()}
+        raise MethodNotAllowed([each for each in lengths if lengths[each] == max(lengths.values())]) from None
     return route, dict(variables)
 
 
