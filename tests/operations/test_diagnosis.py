@@ -8,6 +8,7 @@ from sidework import Every
 from sidework.operations import figures
 from sidework.operations.detail import job_detail
 from sidework.operations.health import verdict
+from sidework.operations.schedules import get_schedule
 from support import PATIENCE, wait_for, wait_for_state
 
 
@@ -23,7 +24,8 @@ def test_with_no_worker_schedules_fall_overdue(jobs):
     jobs.schedules.put("sweep", "sweep", Every("1m"))
     assert (verdict(jobs).level, kinds(jobs)) == ("critical", ["no_worker"])
     jobs.store.driver.clock_shift = 400
-    assert verdict(jobs).findings[1].message == "The schedule sweep is overdue, by 5 minutes."
+    assert verdict(jobs).findings[1].message == "The schedule sweep is overdue."
+    assert get_schedule(jobs, "sweep").state == "overdue"
     assert list(reasons(jobs, jobs.enqueue("sweep"))) == ["no_worker"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
 from sidework.operations.crew import Crew
 from sidework.operations.records import Finding, Verdict
@@ -9,7 +10,6 @@ from sidework.store.lanes import Lane, list_lanes
 from sidework.values.durations import describe, plural
 from sidework.values.instants import SECOND
 from sidework.values.records import State
-from sidework.values.schedules import LATE
 
 BEHIND = 60 * SECOND  # a wait this long is a backlog, if jobs also arrive faster than they end
 FAR_BEHIND = 15 * 60 * SECOND  # and this long, in any case
@@ -56,12 +56,11 @@ def _workers(crew: Crew) -> Iterator[Finding]:
 
 
 def _schedules(jobs: Sidework) -> Iterator[Finding]:
-    if overdue := jobs.store.schedules.overdue(LATE, 100):
-        words, names = _listed("schedule", (row.name for row in overdue))
-        late = describe((jobs.store.reads.now() - (overdue[0].look_at or 0)) // (60 * SECOND) * 60)
-        message = f"The {words} {'is' if len(names) == 1 else 'are'} overdue, by {'up to ' * (len(names) > 1)}{late}."
-        advice = "Any worker fires a schedule that is due. Check that one is running, and read its log."
-        yield Finding("overdue", "warning", message, advice, names)
+    if overdue := overdue_schedules(jobs.store):
+        words, names = _listed("schedule", overdue)
+        message = f"The {words} {'is' if len(names) == 1 else 'are'} overdue."
+        advice = f"{overdue[names[0]].detail} Check the workers, and the schedule's recent runs."
+        yield Finding("overdue", "warning", message, advice if len(names) == 1 else f"{names[0]}: {advice}", names)
 
 
 def _strays(crew: Crew, lanes: list[Lane]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
 from sidework.operations.crew import Crew
 from sidework.operations.fields import InvalidField, blaming
@@ -13,7 +14,7 @@ from sidework.values.instants import to_datetime
 from sidework.values.records import Status
 from sidework.values.rules import Rule, parse_rule
 from sidework.values.rules.zones import find_zone
-from sidework.values.schedules import LATE, Schedule
+from sidework.values.schedules import Schedule
 from sidework.values.text import checked_count, could_be_name
 
 MAX_PAGE = 200
@@ -75,11 +76,11 @@ def _views(jobs: Sidework, schedules: list[Schedule], count: int) -> list[Schedu
     runs: dict[str | None, list[Status]] = {}
     for run in jobs.store.schedules.runs([schedule.name for schedule in schedules], count):
         runs.setdefault(run.schedule, []).append(run)
-    crew, long_ago = Crew(jobs), to_datetime(jobs.store.reads.now() - LATE)
-    return [_view(each, crew, runs.get(each.name, []), long_ago) for each in schedules]
+    crew, overdue = Crew(jobs), overdue_schedules(jobs.store)
+    return [_view(each, crew, runs.get(each.name, []), each.name in overdue) for each in schedules]
 
 
-def _view(schedule: Schedule, crew: Crew, runs: list[Status], long_ago: datetime) -> ScheduleView:
+def _view(schedule: Schedule, crew: Crew, runs: list[Status], overdue: bool) -> ScheduleView:
     arguments = crew.named(schedule.task, schedule.arguments)
     masker = Masker(arguments)
 
@@ -90,7 +91,7 @@ def _view(schedule: Schedule, crew: Crew, runs: list[Status], long_ago: datetime
     times = ("next_run", "last_start", "last_end", "last_success")
     return ScheduleView(
         **{name: getattr(schedule, name) for name in (*same, *times)},
-        state=_state(schedule, long_ago),
+        state=_state(schedule, overdue),
         removable=not (schedule.in_code and schedule.declared),
         rule=str(schedule.rule),
         text=rule_text(schedule.rule),
@@ -102,13 +103,13 @@ def _view(schedule: Schedule, crew: Crew, runs: list[Status], long_ago: datetime
     )
 
 
-def _state(schedule: Schedule, long_ago: datetime) -> Any:
+def _state(schedule: Schedule, overdue: bool) -> Any:
     if not schedule.enabled:
         return "paused"
+    if overdue:
+        return "overdue"
     if schedule.running:
         return "running"
     if not schedule.declared:
         return "undeclared"
-    if schedule.next_run is None:
-        return "ended"
-    return "overdue" if schedule.next_run < long_ago else "active"
+    return "active" if schedule.next_run else "ended"

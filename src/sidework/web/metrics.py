@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
 from sidework.operations import figures
-from sidework.values.instants import SECOND
-from sidework.values.schedules import LATE
-
-_MOST_OVERDUE = 1000
 
 
 def _gauge(name: str, text: str, labels: list[str], values: dict[tuple[str, ...], float]) -> Metric:
@@ -63,5 +60,5 @@ class Metrics(Collector):
             "workers", "Registered workers.", ["state"], {(s,): states[s] for s in ("alive", "stalled", "dead")}
         )
         yield _gauge("healthy", "1 while some worker's loop is turning.", [], {(): states["alive"] > 0})
-        overdue = len(self._jobs.store.schedules.overdue(LATE, _MOST_OVERDUE))
-        yield _gauge("schedules_overdue", f"Schedules over {LATE // SECOND} seconds late.", [], {(): overdue})
+        overdue = len(overdue_schedules(self._jobs.store))
+        yield _gauge("schedules_overdue", "Schedules whose run is over a minute late.", [], {(): overdue})
