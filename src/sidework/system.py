@@ -6,9 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 if sys.platform == "win32":
     import _winapi
@@ -19,6 +22,11 @@ if sys.platform == "win32":
 
     def on_fork(**hooks: Callable[[], object]) -> None:
         """Windows does not fork."""
+
+    def _hold_stop_signals() -> Iterable[int]:
+        return ()
+
+    def _release(signals: Iterable[int]) -> None: ...
 
     def kill_family(process: "subprocess.Popen[bytes]") -> None:
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
@@ -71,6 +79,13 @@ else:
 
     def on_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
+
+    def _hold_stop_signals() -> Iterable[int]:
+        """Returns those that were not held before."""
+        return set(_STOP_SIGNALS) - signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+
+    def _release(signals: Iterable[int]) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
 
     def kill_family(process: "subprocess.Popen[bytes]") -> None:
         """Kill a process made by `spawn`, with everything that it started."""
@@ -151,6 +166,34 @@ def die_with_parent() -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class StopSignals:
+    """SIGTERM and SIGINT, for a process that is ours. What a job forks gets their usual meaning back."""
+
+    def __init__(self) -> None:
+        self._usual: dict[int, Any] = {}
+        self._forking = threading.local()
+        on_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._in_child)
+
+    def handle(self, handler: Callable[[int, Any], None]) -> None:
+        for number in _STOP_SIGNALS:
+            self._usual.setdefault(number, signal.signal(number, handler))
+
+    def restore(self) -> None:
+        while self._usual:
+            signal.signal(*self._usual.popitem())
+
+    def _before_fork(self) -> None:
+        # One that reached the child before it had restored its handlers would be lost.
+        self._forking.held = _hold_stop_signals()
+
+    def _after_fork(self) -> None:
+        _release(self._forking.held)
+
+    def _in_child(self) -> None:
+        self.restore()
+        self._after_fork()
 
 
 class FileLock:

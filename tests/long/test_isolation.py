@@ -323,3 +323,24 @@ def test_a_log_line_is_written_once_however_the_module_sets_up_logging(make_app,
     script = app.script("with jobs.running(): speak.enqueue().result(30)")
     assert script.wait() == 0
     assert script.output.count("only once") == 1
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_jobs_fork_can_be_terminated_from_its_first_instant(make_app, isolated):
+    app = make_app(f"""
+        import signal
+
+        @jobs.task(isolated={isolated})
+        def fork_and_terminate():
+            endings = set()
+            for _ in range(20):
+                if not (child := os.fork()):
+                    time.sleep(1)
+                    os._exit(0)
+                os.kill(child, signal.SIGTERM)
+                endings.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            return sorted(endings)
+    """)
+    app.worker()
+    assert app.fork_and_terminate.enqueue().result(PATIENCE) == [-15]

@@ -13,8 +13,8 @@ from support import sql, stays, wait_for, wait_for_state
 OPS = "ops@example.com"
 QUICK = {
     "sidework.alerts.chore.EVERY": 0.05,
-    "sidework.alerts.conditions.LOOK_EVERY": 0.05,
-    "sidework.alerts.conditions.OVERDUE_AFTER": 0.3,
+    "sidework.operations.conditions.LOOK_EVERY": 0.05,
+    "sidework.operations.conditions.OVERDUE_AFTER": 0.3,
 }
 
 

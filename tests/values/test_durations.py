@@ -105,9 +105,7 @@ def test_rates(text, rate):
     assert parse_rate(text, "rate") == rate
 
 
-@pytest.mark.parametrize(
-    "text", ["10", 10, "0/s", "1000001/s", "-1/s", "1.5/s", "1/0s", "1/month", "1/M", "1/"]
-)
+@pytest.mark.parametrize("text", ["10", 10, "0/s", "1000001/s", "-1/s", "1.5/s", "1/0s", "1/month", "1/M", "1/"])
 def test_a_bad_rate_names_the_field_and_the_value(text):
     with pytest.raises(InvalidValue) as caught:
         parse_rate(text, "rate")

@@ -86,9 +86,7 @@ def test_a_rule_that_has_ended_can_still_be_declared():
     assert Cron("@daily", start="2019-01-01", end="2020-01-01").first(NOW) is None
 
 
-@pytest.mark.parametrize(
-    "rule", [Every("1s"), Every("1d", tz=BERLIN), Every("1y"), Cron("@daily", tz="US/Hawaii")]
-)
+@pytest.mark.parametrize("rule", [Every("1s"), Every("1d", tz=BERLIN), Every("1y"), Cron("@daily", tz="US/Hawaii")])
 def test_the_ends_of_the_calendar(rule):
     assert rule.next_after(datetime.max.replace(tzinfo=UTC)) is None
     assert rule.next_after(datetime.min.replace(tzinfo=UTC)).year <= 2
@@ -238,9 +236,7 @@ TIMES = st.none() | st.datetimes() | st.dates() | st.datetimes(timezones=st.just
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=500)
-@given(
-    LINES, st.sampled_from([None, BERLIN, "Pacific/Apia"]), st.just((None, None)) | st.tuples(TIMES, TIMES)
-)
+@given(LINES, st.sampled_from([None, BERLIN, "Pacific/Apia"]), st.just((None, None)) | st.tuples(TIMES, TIMES))
 def test_any_text_gives_a_working_rule_or_our_error(line, tz, window):
     try:
         rule = parse_rule(line, tz=tz, start=window[0], end=window[1]).anchored(NOW)

@@ -38,9 +38,7 @@ def clocks_around_changes(name, year):
     """For each change in the year: every minute of the days around it, and what the clock showed."""
     zone = ZoneInfo(name)
     days = [datetime(year, 1, 1, tzinfo=UTC) + n * DAY for n in range(367)]
-    changes = [
-        a for a, b in pairwise(days) if a.astimezone(zone).utcoffset() != b.astimezone(zone).utcoffset()
-    ]
+    changes = [a for a, b in pairwise(days) if a.astimezone(zone).utcoffset() != b.astimezone(zone).utcoffset()]
     assert changes
     spans = [[day - DAY + n * MINUTE for n in range(4 * 1440)] for day in changes]
     return [[(at, at.astimezone(zone).replace(tzinfo=None)) for at in span] for span in spans]
@@ -66,9 +64,7 @@ def assert_agrees(rule, clock, expected):
     """Asks from before and on each due time, and from within both passes of the change."""
     change = next(b for (_, shown), (b, then) in pairwise(clock) if then - shown != MINUTE)
     moments = [change + n * 7 * MINUTE + nudge for n in range(-20, 21) for nudge in (-TICK, timedelta(0))]
-    moments += [
-        due + nudge for due in expected[:: len(expected) // 40 + 1] for nudge in (-TICK, timedelta(0))
-    ]
+    moments += [due + nudge for due in expected[:: len(expected) // 40 + 1] for nudge in (-TICK, timedelta(0))]
     for moment in moments:
         found, index = rule.next_after(moment.astimezone(ZoneInfo(rule.tz))), bisect_right(expected, moment)
         assert found == expected[index] if index < len(expected) else found > clock[-1][0], (rule, moment)

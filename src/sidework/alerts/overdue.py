@@ -2,7 +2,7 @@
 
 import msgspec
 
-from sidework.alerts.conditions import Lookout, overdue_schedules
+from sidework.operations.conditions import Lookout, overdue_schedules
 from sidework.tasks.host import Host
 from sidework.values.codec import dump
 from sidework.values.ids import new_id

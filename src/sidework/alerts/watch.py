@@ -5,12 +5,12 @@ from collections.abc import Collection
 
 import msgspec
 
-from sidework.alerts.conditions import Lookout, overdue_schedules, stalled_workers
 from sidework.alerts.pacing import Gathering
 from sidework.alerts.wording import FAILED, OVERDUE, STALLED, STOPPED, word
 from sidework.app import Sidework
 from sidework.mail.records import Delivery, Letter
 from sidework.mail.tasks import ALERT_TASK
+from sidework.operations.conditions import Lookout, overdue_schedules, stalled_workers
 from sidework.store import Store
 from sidework.store.alerts import Failed, NewJob
 from sidework.tasks.host import log

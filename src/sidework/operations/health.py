@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
+from sidework.operations.conditions import overdue_schedules
 from sidework.operations.crew import Crew
 from sidework.operations.records import Finding, Verdict
 from sidework.store.lanes import Lane, list_lanes

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
+from sidework.operations.conditions import overdue_schedules
 from sidework.operations.crew import Crew
 from sidework.operations.fields import InvalidField, blaming
 from sidework.operations.listing import cut

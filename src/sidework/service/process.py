@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, Protocol
+from typing import Protocol
 
 from sidework import system
 from sidework.tasks.host import log
@@ -36,35 +36,23 @@ class Lifetime:
         self.at_once = False
         self._service: Service | None = None
         self._stopping = False
-        self._handlers_before: dict[int, Any] = {}
-        system.reset_after_fork(self)
+        self._signals = system.StopSignals()
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        self._handle_signals()
+        self._signals.handle(self._signalled)
         if self.supervised:
             threading.Thread(target=self._obey, args=[_take_stdin()], name="sidework-orders", daemon=True).start()
         try:
             yield
         finally:
             if not self.supervised:
-                self._restore_signals()
-
-    def _handle_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            self._handlers_before.setdefault(number, signal.signal(number, self._signalled))
-
-    def _restore_signals(self) -> None:
-        while self._handlers_before:
-            signal.signal(*self._handlers_before.popitem())
-
-    def after_fork(self) -> None:
-        self._restore_signals()  # or a job could not terminate the processes that it forks
+                self._signals.restore()
 
     def run(self, service: Service) -> None:
         """Start the service, and return when it has ended."""
         self._service = service
-        self._handle_signals()  # again, since importing the application may have put in its own
+        self._signals.handle(self._signalled)  # again, since importing the application may have put in its own
         if self._stopping:
             return
         service.start()

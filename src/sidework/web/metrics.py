@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from sidework.alerts.conditions import overdue_schedules
 from sidework.app import Sidework
 from sidework.operations import figures
+from sidework.operations.conditions import overdue_schedules
 
 
 def _gauge(name: str, text: str, labels: list[str], values: dict[tuple[str, ...], float]) -> Metric:

@@ -5,7 +5,6 @@ import faulthandler
 import importlib
 import io
 import logging
-import signal
 import sys
 import threading
 import time
@@ -146,17 +145,11 @@ class _Child:
         attempt.answer(swollen=system.peak_memory() - self._memory_at_start > GROWTH_LIMIT)
 
 
-def _leave_signals_to_the_worker() -> None:
-    """A service manager signals every process of a service, but the worker decides when its children stop."""
-    usual = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
-    # A job's own forks, as in a multiprocessing pool, must still end when told to.
-    system.on_fork(after_in_child=lambda: [signal.signal(*pair) for pair in usual.items()])
-
-
 def main(argv: list[str]) -> None:
     channel = Channel(system.inherited_channel())
     system.die_with_parent()
-    _leave_signals_to_the_worker()
+    # A service manager signals every process of a service, but the worker decides when its children stop.
+    system.StopSignals().handle(lambda *_: None)
     sys.argv = argv  # the worker's, which the application's modules may read
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
