@@ -229,3 +229,22 @@ def test_a_full_disk_is_a_clear_error_and_the_worker_carries_on(make_app, url):
     assert job.result(PATIENCE) == "go"
     assert app.echo.enqueue("after").result(PATIENCE) == "after"
     assert len(app.ledger.entries("started")) == 1
+
+
+@pytest.mark.unpooled
+def test_connections_cut_during_a_flood_lose_no_result_and_repeat_no_job(make_jobs, proxy, url):
+    """Large batches are written by a second thread, whose failures must reach the loop."""
+    jobs, direct, runs = make_jobs(proxy.url), make_jobs(url), []
+
+    @jobs.task(name="note")
+    def note(number):
+        runs.append(number)
+        if number % 5000 == 4999:
+            proxy.drop_connections()
+        return number
+
+    batch = note.enqueue_many((number,) for number in range(20_000))
+    with jobs.running():
+        wait_for(lambda: direct.counts()["succeeded"] == len(batch))
+    assert sorted(runs) == list(range(len(batch)))
+    assert [direct.job(job.id).result(0) for job in batch[::997]] == list(range(0, len(batch), 997))

@@ -11,8 +11,8 @@ from sidework.app import Sidework
 from sidework.mail.records import Delivery, Letter
 from sidework.mail.tasks import ALERT_TASK
 from sidework.operations.conditions import Lookout, overdue_schedules, stalled_workers
-from sidework.store import Store
 from sidework.store.alerts import Failed, NewJob
+from sidework.store.parts import Store
 from sidework.tasks.host import log
 from sidework.tasks.options import MAX_PRIORITY
 from sidework.values.addresses import parse_address

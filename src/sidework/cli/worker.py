@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 import click
 
-from sidework import system
 from sidework.app import Sidework
 from sidework.cli.common import APP_VARIABLE, duration, find_jobs, printable
 from sidework.loading import locate, no_such_module, without_workers
@@ -15,6 +14,7 @@ from sidework.service.process import Lifetime, exit_within
 from sidework.service.sources import Sources
 from sidework.service.supervisor import Supervisor
 from sidework.store.probe import check_writable
+from sidework.system import processes
 from sidework.tasks.host import log
 from sidework.values.text import checked_name
 from sidework.worker import Worker
@@ -97,7 +97,7 @@ def _this_command() -> list[str]:
     """The command line of this process, which may begin with `flask` or `manage.py`."""
     if not _is_this_command():
         raise click.UsageError("--processes and --reload repeat this program's command line, so it must be a worker's.")
-    return [system.interpreter(), *sys.orig_argv[1:]]
+    return [processes.interpreter(), *sys.orig_argv[1:]]
 
 
 def _source_folders(app: str | None) -> set[str]:

@@ -13,8 +13,8 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from sidework.django.discovery import MARK
-from sidework.store import Store
 from sidework.store.dossiers import Dossier
+from sidework.store.parts import Store
 from sidework.values.errors import JobCancelled, JobFailed
 from sidework.values.records import PastAttempt, State
 from sidework.values.signals import Cancelled

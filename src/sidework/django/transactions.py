@@ -9,9 +9,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from sidework.django.testruns import Undo, is_in_test_case, is_test_run
-from sidework.store import Store
 from sidework.store.guests import Guest, guest_if_ours
 from sidework.store.intake import Order, store_order
+from sidework.store.parts import Store
 from sidework.store.transactions import Transaction, as_transaction, check_deferrable
 from sidework.values.errors import InvalidValue
 

@@ -15,12 +15,11 @@ from typing import Any
 
 import msgspec
 
-from sidework import system
 from sidework.app import Sidework
 from sidework.hosting.leases import Lease, Meeting
 from sidework.hosting.lifecycle import Server, server_pid
 from sidework.hosting.recipe import SCRIPT, guard_line, is_unknown
-from sidework.system import FileLock
+from sidework.system import FileLock, processes
 from sidework.tasks.host import log
 
 WORKER, STARTING = "worker", "starting"  # locks: of the worker process, and of the web process that may start one
@@ -60,7 +59,7 @@ class Keeper:
         # Two applications may share a database, and then differ in where their code is.
         identity = ascii([jobs.location.url, sorted(set(map(os.path.realpath, sys.path)))])
         self._name = f"sidework-{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
-        self._meeting = Meeting(system.private_folder(self._name))
+        self._meeting = Meeting(processes.private_folder(self._name))
         self._lease = Lease(time.time_ns(), os.getpid(), server_pid(), server.generation)
         self._lock: FileLock | None = None
         self._children: list[subprocess.Popen[bytes]] = []
@@ -99,10 +98,10 @@ class Keeper:
             self._stopping.wait(LOOK_EVERY)
 
     def _hold_lease(self) -> None:
-        if not system.is_alive(self._lease.server):  # its workers may serve on without it
+        if not processes.is_alive(self._lease.server):  # its workers may serve on without it
             self._lease = self._lease._replace(server=os.getpid())
         if not (self._lock and self._meeting.has(self._lease.file)):  # or a cleaner of temporary files has come by
-            system.private_folder(self._name)
+            processes.private_folder(self._name)
             if self._lock:
                 self._lock.release()
             self._lock = self._meeting.take(self._lease.file)
@@ -126,7 +125,7 @@ class Keeper:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                child = system.spawn(system.command_for("sidework.hosting.resident"), theirs)
+                child = processes.spawn(processes.command_for("sidework.hosting.resident"), theirs)
             self._children.append(child)
             assert child.stdin
             child.stdin.close()

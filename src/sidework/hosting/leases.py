@@ -8,8 +8,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from sidework import system
-from sidework.system import FileLock
+from sidework.system import FileLock, processes
 
 
 class Lease(NamedTuple):
@@ -56,7 +55,7 @@ class Meeting:
     def leases(self) -> list[Lease]:
         """Those whose server lives, oldest first."""
         leases = self._all()
-        servers = set(filter(system.is_alive, {lease.server for lease in leases}))
+        servers = set(filter(processes.is_alive, {lease.server for lease in leases}))
         return [lease for lease in leases if lease.server in servers]
 
     def sweep(self) -> None:

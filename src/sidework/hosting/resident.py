@@ -10,12 +10,11 @@ import time
 
 import msgspec
 
-from sidework import system
 from sidework.hosting.keeper import WORKER, Plan
 from sidework.hosting.leases import Lease, Meeting
 from sidework.loading import without_workers
 from sidework.service.process import Lifetime, exit_within
-from sidework.system import FileLock
+from sidework.system import FileLock, processes
 from sidework.tasks.host import Host, every_host, log
 from sidework.worker import Worker
 from sidework.worker.setups import run_setup
@@ -98,7 +97,7 @@ def _stop_when_unwanted(tenure: _Tenure, workers: list[Worker]) -> None:
 
 
 def main() -> None:
-    channel = system.inherited_channel()
+    channel = processes.inherited_channel()
     channel.setblocking(True)
     with channel.makefile("rb") as incoming:
         plan = msgspec.json.decode(incoming.readline(), type=Plan)
@@ -114,7 +113,7 @@ def main() -> None:
         jobs = _load(plan)
         with channel, contextlib.suppress(OSError):  # the web process that started us may have been recycled
             channel.sendall(b"!")
-        system.lower_priority()  # requests come first
+        processes.lower_priority()  # requests come first
         workers.append(Worker(jobs))
         lifetime.run(workers[0])
     exit_within(1.0)

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from sidework.store import Store
 from sidework.store.alerts import OldRun
+from sidework.store.parts import Store
 from sidework.values.durations import describe
 from sidework.values.errors import SideworkError
 from sidework.values.instants import SECOND, micros, to_datetime, to_micros

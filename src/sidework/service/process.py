@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Protocol
 
-from sidework import system
+from sidework.system import processes
 from sidework.tasks.host import log
 
 # Set for a supervisor's child. Its standard input is then a pipe that brings these orders, and whose end, when
@@ -36,7 +36,7 @@ class Lifetime:
         self.at_once = False
         self._service: Service | None = None
         self._stopping = False
-        self._signals = system.StopSignals()
+        self._signals = processes.StopSignals()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -35,8 +35,9 @@ def alchemy_guest(driver: Driver, target: Connection | Session) -> Guest | None:
         return [tuple(row) for row in result] if result.returns_rows else [], result.rowcount
 
     guest = Guest(driver, connection.dialect.name, execute)
-    if guest.is_on_our_database():
-        guest.prepare(in_transaction=getattr(connection.connection.driver_connection, "in_transaction", True))
+    raw = connection.connection.driver_connection
+    if guest.is_on_our_database(raw):
+        guest.prepare(in_transaction=getattr(raw, "in_transaction", True))
         return guest
     if isinstance(target, Session):
         return None

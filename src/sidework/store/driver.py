@@ -61,6 +61,7 @@ class Driver(ABC):
     """One database. Thread-safe and fork-safe; connects, and creates the tables, on first use."""
 
     absence_grace: float  # how long a worker's lock may be missing before that means death
+    writes_in_parallel: bool
     keeps_dead_rows: bool  # whether index scans can be slowed by old row versions
 
     def __init__(self, location: Location) -> None:

@@ -35,7 +35,8 @@ class Guest:
     def _run(self, sql: str) -> list[Row]:
         return self._execute(sql, {})[0]
 
-    def is_on_our_database(self) -> bool:
+    def is_on_our_database(self, connection: object) -> bool:
+        """`connection` is the database library's own, beneath any wrappers."""
         driver = self._driver
         if self._engine != driver.engine:
             return False
@@ -43,9 +44,13 @@ class Guest:
             path = self._run("PRAGMA database_list")[0][2]
             return bool(path) and os.path.realpath(path) == driver.path
         postgres = cast("PostgresDriver", driver)
+        if connection in postgres.guests:
+            return True
         theirs = self._run(_SERVER)
         if theirs != postgres.server:  # not known yet, restarted since, or another server
             postgres.server = postgres.read(_SERVER, {})
+        if theirs == postgres.server:
+            postgres.guests.add(connection)
         return theirs == postgres.server
 
     def prepare(self, *, in_transaction: bool) -> None:
@@ -68,12 +73,13 @@ class Guest:
         return self._statement(sql, params)[0]
 
     def write(self, script: Script, params: Params, *, hints: Collection[str] = ()) -> int:
-        statements = (script,) if isinstance(script, str) else script
-        changed = sum(self._statement(sql, params)[1] for sql in statements)
-        if self._engine == "sqlite":
-            self._driver.announce(hints)  # a worker's claim then waits for the lock, and so for the commit
-        else:
-            self.read(*cast("PostgresDriver", self._driver).notification(hints))  # delivered on commit
+        *first, last = (script,) if isinstance(script, str) else script
+        changed = sum(self._statement(sql, params)[1] for sql in first)
+        if self._engine == "postgresql":  # the hints are delivered on commit
+            postgres = cast("PostgresDriver", self._driver)
+            return changed + int(self.read(postgres.notifying(last), {**params, **postgres.hint_params(hints)})[0][0])
+        changed += self._statement(last, params)[1]
+        self._driver.announce(hints)  # a worker's claim then waits for the lock, and so for the commit
         return changed
 
 
@@ -142,7 +148,7 @@ def guest_if_ours(driver: Driver, connection: Any, bridge: Bridge | None = None)
             "connection= takes a sqlite3 or psycopg connection, or an SQLAlchemy Connection or Session; "
             f"not a {type(connection).__module__}.{type(connection).__name__}."
         )
-    if not guest.is_on_our_database():
+    if not guest.is_on_our_database(connection):
         return None
     guest.prepare(in_transaction=getattr(connection, "in_transaction", True))
     return guest

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -49,10 +50,13 @@ _FIELDS = {
     **dict.fromkeys(("id", "task", "queue", "limit_key", "unique_key", "context", "args"), "text"),
     **dict.fromkeys(("priority", "delay", "run_at", "waiting"), "bigint"),
 }
+_OPTIONAL = ("limit_key", "unique_key", "context", "delay", "run_at")
+_get_optional = attrgetter(*_OPTIONAL)
 _FROM_PARAMETERS = {name: f"CAST(:{name} AS {kind})" for name, kind in _FIELDS.items()}
 _MEMBER_ID = "CAST(:id AS text) || '-' || CAST(CAST(:first AS bigint) + calls.position AS text)"
 _SOURCES = {
     "one": ("", {}),
+    "bare": ("", {name: f"CAST(NULL AS {_FIELDS[name]})" for name in _OPTIONAL} | {"waiting": "0"}),
     "many": ("FROM @values(calls)", {"id": _MEMBER_ID, "args": "calls.value"}),
     "keyed": (
         "FROM @rows(calls: position bigint, args text, limit_key text)",
@@ -209,7 +213,8 @@ class Intake:
 
     def _write(self, orders: list[Order]) -> None:
         if len(orders) == 1:
-            script, params = _insert("one"), _fields(orders[0])
+            bare = _get_optional(orders[0]).count(None) == len(_OPTIONAL)  # most are, and the planner folds the NULLs
+            script, params = _insert("bare" if bare else "one"), _fields(orders[0])
         else:
             script, params = _insert("group"), {"calls": dump([[*_fields(o).values()] for o in orders])}
         with contextlib.suppress(Duplicate):  # sent twice, because the reply was lost

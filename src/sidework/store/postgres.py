@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import TypeVar
+from weakref import WeakSet
 
 import psycopg
 
@@ -37,8 +38,8 @@ _NOTIFY = "SELECT count(pg_notify(CAST(:channel AS text), hints.value)) FROM @va
 @lru_cache(512)
 def _statements(script: Script, notify: bool = False) -> tuple[str, ...]:
     sources = [script] if isinstance(script, str) else list(script)
-    if notify:  # in the same statement, to save a round trip
-        sources[-1] = f"WITH changed AS ({sources[-1]} RETURNING 1) SELECT count(*), ({_NOTIFY}) FROM changed"
+    if notify:
+        sources[-1] = PostgresDriver.notifying(sources[-1])
     return tuple(translate(sql, "postgresql") for sql in sources)
 
 
@@ -99,6 +100,7 @@ class _Seat(Presence):
 
 class PostgresDriver(Driver):
     absence_grace = 2.5  # time for a live worker to reconnect
+    writes_in_parallel = True
     keeps_dead_rows = True
 
     def __init__(self, location: Location) -> None:
@@ -106,6 +108,7 @@ class PostgresDriver(Driver):
         self.channel = ""  # with `namespace`, known from the first connection on
         self.namespace = ""
         self.server: list[Row] = []  # what tells this database from others
+        self.guests: WeakSet[object] = WeakSet()  # the application's connections that are known to lead here
         self._pool = Pool(self._connect, size=2, close_before_fork=False)
         self._hint_clock = 0.0
         self._last_hints: Collection[str] = ()
@@ -180,7 +183,7 @@ class PostgresDriver(Driver):
 
         def commit(link: Link) -> int:
             if notify:
-                values.update(self.notification(hints)[1])
+                values.update(self.hint_params(hints))
             return link.changes(statements, values)
 
         doubt = "" if routine else " (the connection broke during a write, which may or may not be stored)"
@@ -198,8 +201,13 @@ class PostgresDriver(Driver):
         self._last_hints = hints
         return True
 
-    def notification(self, hints: Collection[str]) -> tuple[str, Params]:
-        return _NOTIFY, {"channel": self.channel, "hints": dump(list(hints) if len(hints) < 20 else [LOOK])}
+    @staticmethod
+    def notifying(change: str) -> str:
+        """The change and its hints as one statement, to save a round trip. It gives the number of rows changed."""
+        return f"WITH changed AS ({change} RETURNING 1) SELECT count(*), ({_NOTIFY}) FROM changed"
+
+    def hint_params(self, hints: Collection[str]) -> Params:
+        return {"channel": self.channel, "hints": dump(list(hints) if len(hints) < 20 else [LOOK])}
 
     def take(
         self, script: tuple[str, ...], params: Params, columns: str, changed: str, record: type[Record]
@@ -211,7 +219,7 @@ class PostgresDriver(Driver):
 
     def announce(self, hints: Collection[str]) -> None:
         with contextlib.suppress(DatabaseError):
-            self.read(*self.notification(hints))
+            self.read(_NOTIFY, self.hint_params(hints))
 
     def attend(self, worker: int) -> Presence:
         self.read("SELECT 1", {})

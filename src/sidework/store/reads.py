@@ -102,6 +102,11 @@ class Reads:
         rows = self._driver.read(sql, {"id": job_id, "name": name})
         return rows[0][0] if rows else None
 
+    def note_names(self, job_id: str) -> set[str]:
+        return {
+            name for (name,) in self._driver.read("SELECT name FROM sidework_notes WHERE job = :id", {"id": job_id})
+        }
+
     def notes(self, job_id: str, kind: str) -> dict[str, str]:
         """The notes named "kind:something", oldest first, by that something."""
         rows = self._driver.read(_NOTES, {"id": job_id, "kind": kind})

@@ -7,11 +7,11 @@ ours, so whatever that thread asks of the store goes through its transaction ins
 import sqlite3
 from collections.abc import Callable, Collection, Iterable
 
-from sidework.store import Store
 from sidework.store.driver import Duplicate, Params, Row, Script
 from sidework.store.guests import Guest, guest_if_ours
 from sidework.store.intake import Intake, Order, store_order
 from sidework.store.location import Location
+from sidework.store.parts import Store
 from sidework.store.sqlite import SQLiteDriver
 
 # The connections on which the calling thread has a transaction open.

@@ -68,6 +68,7 @@ def _procedure(script: Script) -> tuple[str, str]:
 
 class SQLiteDriver(Driver):
     absence_grace = 0.0
+    writes_in_parallel = False
     keeps_dead_rows = False
 
     def __init__(self, location: Location) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Awaitable
 from functools import singledispatch
 from typing import Any
 
-from sidework.store import Store
 from sidework.store.guests import Bridge, is_async, libraries_of, raw_guest
 from sidework.store.intake import Order, store_order
+from sidework.store.parts import Store
 from sidework.values.errors import InvalidArguments, InvalidValue
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import psycopg
 
-from sidework.store import Store
+from sidework.store.parts import Store
 from sidework.store.postgres import PostgresDriver
 from sidework.store.postgres_link import Link, configure
 from sidework.store.schema import TABLES

@@ -11,9 +11,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import msgspec
 
-from sidework.store import Store
 from sidework.store.claims import Claimed
 from sidework.store.driver import OwnLock
+from sidework.store.parts import Store
 from sidework.tasks.current import CurrentJob
 from sidework.tasks.host import log
 from sidework.tasks.job import Job
@@ -62,6 +62,7 @@ class Attempt(CurrentJob):
     warned = False  # a check has raised Cancelled
     abandoned = False  # the worker waits no longer
     on_stop: Callable[[], object] | None = None
+    _saved_before: set[str] | None = None
 
     def __init__(self, definition: AnyTask, store: Store, claimed: Claimed, claim: int, begun: int) -> None:
         self.definition = definition
@@ -151,7 +152,10 @@ class Attempt(CurrentJob):
                 time.sleep(0.25)
 
     def _load(self, name: str) -> str | None:
-        return self.patiently(lambda: self.store.reads.note(self.id, name))
+        """What an earlier attempt saved. One look at the names spares each new step a read."""
+        if self._saved_before is None:
+            self._saved_before = self.patiently(lambda: self.store.reads.note_names(self.id))
+        return self.patiently(lambda: self.store.reads.note(self.id, name)) if name in self._saved_before else None
 
     def _save(self, name: str, text: str) -> None:
         notes = [(self.id, self.claim, name, text)]

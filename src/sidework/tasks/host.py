@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from sidework.store import Store
 from sidework.store.location import Location
 from sidework.values.errors import InvalidValue
 from sidework.values.records import Event
@@ -15,6 +14,7 @@ from sidework.values.schedules import Definition
 from sidework.values.settings import Settings
 
 if TYPE_CHECKING:
+    from sidework.store.parts import Store
     from sidework.tasks.task import AnyTask
 
 log = logging.getLogger("sidework")
@@ -61,8 +61,10 @@ class Host:
         return plain | {"url": self.location.url}
 
     @property
-    def store(self) -> Store:
+    def store(self) -> "Store":
         if self._store is None:
+            from sidework.store.parts import Store
+
             store = Store(self.location)
             with self._store_lock:
                 self._store = self._store or store

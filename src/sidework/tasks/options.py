@@ -1,6 +1,5 @@
 """A task's options, checked where they are declared."""
 
-import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -98,6 +97,8 @@ class Options:
         """By default about 1 s, doubling to an hour, less up to a quarter so that failures do not recur in step."""
         if self.backoff is not None:
             return self.backoff
+        import random
+
         return min(2.0 ** min(failures - 1, 20), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
 

@@ -13,8 +13,8 @@ from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
-from sidework import system
 from sidework.store.claims import BEGUN, Claimed
+from sidework.system import processes
 from sidework.tasks.attempt import Attempt
 from sidework.tasks.current import Report
 from sidework.tasks.host import Host, every_host
@@ -96,7 +96,7 @@ class _Child:
             pass  # the worker is gone
         except BaseException:
             traceback.print_exc()
-        system.kill_own_family()
+        processes.kill_own_family()
 
     def _obey(self, message: list[Any] | None) -> None:
         attempt = self._attempt
@@ -129,7 +129,7 @@ class _Child:
         for logger, level in self._levels.items():
             logging.getLogger(logger).setLevel(level)
         self._tasks[name] = host.tasks[name]
-        self._memory_at_start = system.peak_memory()
+        self._memory_at_start = processes.peak_memory()
         return None
 
     def _find(self, name: str) -> Host | None:
@@ -142,14 +142,14 @@ class _Child:
             with contextlib.suppress(Exception):
                 stream.flush()
         self._attempt = None
-        attempt.answer(swollen=system.peak_memory() - self._memory_at_start > GROWTH_LIMIT)
+        attempt.answer(swollen=processes.peak_memory() - self._memory_at_start > GROWTH_LIMIT)
 
 
 def main(argv: list[str]) -> None:
-    channel = Channel(system.inherited_channel())
-    system.die_with_parent()
+    channel = Channel(processes.inherited_channel())
+    processes.die_with_parent()
     # A service manager signals every process of a service, but the worker decides when its children stop.
-    system.StopSignals().handle(lambda *_: None)
+    processes.StopSignals().handle(lambda *_: None)
     sys.argv = argv  # the worker's, which the application's modules may read
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)

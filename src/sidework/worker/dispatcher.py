@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
-from sidework.store import Store
 from sidework.store.claims import BEGUN, Claimed
 from sidework.store.lanes import Lane
+from sidework.store.parts import Store
 from sidework.tasks.attempt import Attempt
 from sidework.tasks.host import Host
 from sidework.tasks.task import AnyTask
 from sidework.values.ids import new_number
-from sidework.worker.feeder import Feeder
+from sidework.worker.feeder import MAX_AHEAD, Feeder
 from sidework.worker.gate import Gate
 from sidework.worker.isolation import SUSPECT_AFTER, Isolation
 from sidework.worker.pools import CoroutinePool, ThreadPool
@@ -65,6 +65,11 @@ class Dispatcher:
     @property
     def has_lanes(self) -> bool:
         return any(feeder.lanes for feeder in self._feeders)
+
+    @property
+    def is_racing(self) -> bool:
+        """Whether jobs are so short that the loop's own time is what holds them back."""
+        return any(feeder.lanes and feeder.ahead == MAX_AHEAD for feeder in self._feeders)
 
     def feed(self) -> None:
         for gate in sorted(self._gates.values(), key=lambda gate: gate.admitted_at):  # they take turns

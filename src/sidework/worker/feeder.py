@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 from operator import attrgetter
 
-from sidework.store import Store
 from sidework.store.claims import BEGUN, NOT_BEGUN, Claimed
 from sidework.store.lanes import FIRST_PLACE, LAST_PLACE, Lane
+from sidework.store.parts import Store
 from sidework.tasks.attempt import Attempt
 from sidework.values.ids import new_number
 from sidework.worker.pools import Pool
 
 LOOK_AHEAD = 0.005  # claim what the pool will start within this many seconds
 PATIENCE = 0.025  # hand back what it has not started after this many
-MAX_AHEAD = 512
+MAX_AHEAD = 1024
 
 Start = Callable[[list[Claimed], int, int], None]
 
@@ -25,7 +25,7 @@ class Feeder:
         self.pool = pool
         self.lanes: set[Lane] = set()  # those believed to have ready jobs
         self._store, self._worker, self._start = store, worker, start
-        self._ahead = 0
+        self.ahead = 0  # jobs to claim beyond the free slots
         self._finished_at = 0.0
         self._submitted_at = 0.0
         self._last_place = FIRST_PLACE
@@ -36,15 +36,15 @@ class Feeder:
         """Size the next claims by how long these attempts took, growing no faster than they finish."""
         mean = sum(each.finished - (each.started or each.finished) for each in finished) / len(finished) / 1e6
         worthwhile = int(self.pool.size * LOOK_AHEAD / max(mean, 1e-7))
-        self._ahead = min(worthwhile, self._ahead + 3 * len(finished), MAX_AHEAD)
+        self.ahead = min(worthwhile, self.ahead + 3 * len(finished), MAX_AHEAD)
         self._finished_at = time.monotonic()
 
     def room(self) -> int:
         if time.monotonic() - self._finished_at > PATIENCE:
-            self._ahead = 0
-        self.pool.low_water = self._ahead // 2
+            self.ahead = 0
+        self.pool.low_water = self.ahead // 2
         free = self.pool.size - self.pool.busy
-        return free + self._ahead if free > 0 or self.pool.waiting <= self.pool.low_water else 0
+        return free + self.ahead if free > 0 or self.pool.waiting <= self.pool.low_water else 0
 
     def feed(self, before: int = LAST_PLACE) -> None:
         """Fill the pool with the first jobs in line, or only with those ahead of a place."""
@@ -96,6 +96,6 @@ class Feeder:
         self._submitted_at = time.monotonic()
         stuck = self.pool.take_back(keep=self.pool.size)
         if stuck:
-            self._ahead = self.pool.low_water = 0
+            self.ahead = self.pool.low_water = 0
             self._floor_until = 0.0
         return stuck

@@ -3,11 +3,11 @@
 import time
 from collections import Counter
 
-from sidework.store import Store
 from sidework.store.claims import Claimed
 from sidework.store.gates import Candidate, Usage
 from sidework.store.intake import UNKNOWN_KEY
 from sidework.store.lanes import LAST_PLACE, Lane
+from sidework.store.parts import Store
 from sidework.tasks.host import log
 from sidework.tasks.task import AnyTask
 from sidework.values.instants import SECOND, micros

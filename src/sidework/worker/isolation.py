@@ -10,8 +10,9 @@ from subprocess import TimeoutExpired
 from typing import Any
 
 from sidework import system
-from sidework.store import Store
 from sidework.store.claims import monotonic_micros
+from sidework.store.parts import Store
+from sidework.system import processes
 from sidework.tasks.attempt import SHUTDOWN, Attempt, Failure
 from sidework.tasks.host import Host, log
 from sidework.tasks.origin import importable_name, why_not_importable
@@ -35,7 +36,7 @@ class _Child:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
-            self._process = system.spawn(system.command_for("sidework.worker.child", sys.argv), theirs)
+            self._process = processes.spawn(processes.command_for("sidework.worker.child", sys.argv), theirs)
         system.reset_after_fork(self)
         self._loaded: set[str] = set()
         self.jobs_left = RETIRE_AFTER_JOBS
@@ -102,7 +103,7 @@ class _Child:
 
     def kill(self) -> str:
         """End the process and all that it started. Returns how it ended."""
-        system.kill_family(self._process)
+        processes.kill_family(self._process)
         code = self._process.wait()
         self._channel.close()
         if self._process.stdin:

@@ -1,4 +1,4 @@
-"""The worker's loop. One thread does all of its database work; jobs run elsewhere."""
+"""The worker's loop. One thread decides everything and does the database work; jobs run elsewhere."""
 
 import threading
 import time
@@ -62,7 +62,7 @@ class Worker:
             host, store, self.id, threads=threads, queues=queues, wake=self._alarm.ring, loop=loop
         )
         self._held = self._dispatcher.held
-        self._settler = Settler(host, store, self._held, self._hooks.tell)
+        self._settler = Settler(host, store, self._held, self._hooks.tell, self._alarm.ring)
         self._membership = Membership(host, store, self.id, threads, queues)
         self._rescue = Rescue(store, self.id, self._held, self._settler)
         self._scheduler = Scheduler(host, store)
@@ -169,7 +169,7 @@ class Worker:
             self._store.claims.promote()
             self._promote_at, self._survey_at = _NEVER, 0.0
         self._feed()  # before settling, so that jobs run while their predecessors are written down
-        self._settle()
+        self._settle(overlap=self._store.driver.writes_in_parallel)
         if time.monotonic() >= self._survey_at:
             survey = self._survey()
             self._feed()
@@ -184,9 +184,9 @@ class Worker:
         if not self._hooks.swamped and self._stop_at == _NEVER:
             self._dispatcher.feed()
 
-    def _settle(self) -> None:
-        if self._settler.pending:
-            self._settler.settle()
+    def _settle(self, *, overlap: bool = False) -> None:
+        if self._settler.behind:
+            self._settler.settle(overlap=overlap)
             self._dispatcher.settled()
             self._poll_soon(BUSY_POLL if self._dispatcher.has_lanes else 0)
 
@@ -206,7 +206,8 @@ class Worker:
         # A survey that dead rows have made slow gets no more than a fifth of our time.
         slow = self._store.driver.keeps_dead_rows and now - began > 0.01
         self._surveyed_until = now + min(4 * (now - began), 2) if slow else 0.0
-        self._survey_at = max(now + min(self._poll, slowest), self._surveyed_until)
+        pause = max(self._poll, 40 * (now - began)) if self._dispatcher.is_racing else self._poll
+        self._survey_at = max(now + min(pause, slowest), self._surveyed_until)
         self._poll = min(self._poll * 2, IDLE_POLL)
         if survey.waits_due:
             self._resolve_waits()
@@ -286,6 +287,7 @@ class Worker:
         self._guarded(self._leave, False)  # if that fails, the others rescue our jobs once the presence is gone
         self._membership.lapse()
         self._dispatcher.close()
+        self._settler.close()
         self._hooks.close(timeout=max(self._stop_at - time.monotonic(), _LAST_CALL))
         self._alarm.close()
         log.info("Worker %016x has stopped", self.id)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from sidework.store import Store
+from sidework.store.parts import Store
 from sidework.values.instants import micros
 
 

@@ -9,9 +9,9 @@ import socket
 import time
 from collections.abc import Collection
 
-from sidework.store import Store
 from sidework.store.claims import BEGUN_NO_RERUN, Ending, Running
 from sidework.store.driver import Presence
+from sidework.store.parts import Store
 from sidework.store.workers import Profile, Pulse
 from sidework.tasks.attempt import LOST, Attempt
 from sidework.tasks.host import Host, log

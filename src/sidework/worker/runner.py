@@ -141,19 +141,20 @@ async def _call_async(attempt: Attempt, args: list[Any], kwargs: dict[str, Any])
 
 def cancel_on_stop(attempt: Attempt, task: Any) -> None:
     """Have a stop cancel this asyncio task; but a shutdown, only when its grace is over."""
+    attempt.on_stop = partial(_cancel_soon, attempt, task)
 
-    def cancel() -> None:
-        if attempt.warned and not attempt.abandoned:  # it is cleaning up already, which a cancel would cut short
-            task.get_loop().call_later(TIME_TO_STOP, task.cancel)
-        else:
-            task.cancel()
 
-    def on_stop() -> None:
-        if attempt.stop_reason != SHUTDOWN or attempt.abandoned:
-            with contextlib.suppress(RuntimeError):  # its loop has closed
-                task.get_loop().call_soon_threadsafe(cancel)
+def _cancel_soon(attempt: Attempt, task: Any) -> None:
+    if attempt.stop_reason != SHUTDOWN or attempt.abandoned:
+        with contextlib.suppress(RuntimeError):  # its loop has closed
+            task.get_loop().call_soon_threadsafe(_cancel, attempt, task)
 
-    attempt.on_stop = on_stop
+
+def _cancel(attempt: Attempt, task: Any) -> None:
+    if attempt.warned and not attempt.abandoned:  # it is cleaning up already, which a cancel would cut short
+        task.get_loop().call_later(TIME_TO_STOP, task.cancel)
+    else:
+        task.cancel()
 
 
 def _run_loop(attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from sidework.store import Store
 from sidework.store.lanes import Lane
+from sidework.store.parts import Store
 from sidework.store.schedules import Tick
 from sidework.tasks.host import Host, log
 from sidework.values import schedules as changes

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
-from sidework.store import Store
 from sidework.store.claims import BEGUN, Ending, Success
+from sidework.store.parts import Store
 from sidework.tasks.attempt import CANCELLED, LOST, SHUTDOWN, TIMED_OUT, Attempt, Failure
 from sidework.tasks.host import Host, log
 from sidework.values.codec import dump
@@ -12,9 +13,12 @@ from sidework.values.durations import describe
 from sidework.values.instants import micros
 from sidework.values.records import Event, State
 from sidework.values.text import diagnostic
+from sidework.worker.scribe import Scribe
 
 MAX_MESSAGE = 1000
 _WRITE_BYTES = 32 * 1024 * 1024
+_WORTH_OVERLAPPING = 64  # successes; fewer are written sooner than they are handed to another thread
+_MOST_BEHIND = 256  # finished attempts that may gather behind the scribe before the loop waits for it
 
 
 def storable_progress(
@@ -54,9 +58,18 @@ def ending_of(attempt: Attempt, failure: Failure) -> Ending:
 
 
 class Settler:
-    def __init__(self, host: Host, store: Store, held: dict[str, Attempt], tell: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        store: Store,
+        held: dict[str, Attempt],
+        tell: Callable[[Event], None],
+        wake: Callable[[], None] = lambda: None,
+    ) -> None:
         self._host, self._store, self._held, self._tell = host, store, held, tell
+        self._scribe = Scribe(wake)
         self._finished: list[Attempt] = []
+        self._writing = 0  # how many of the first of those the scribe has
         self._endings: list[Ending] = []
         self._succeeded: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
@@ -64,6 +77,11 @@ class Settler:
 
     @property
     def pending(self) -> bool:
+        """Whether there is something to settle without waiting."""
+        return bool(self._endings) or (self._scribe.done if self._writing else bool(self._finished))
+
+    @property
+    def behind(self) -> bool:
         return bool(self._finished or self._endings)
 
     def add(self, finished: list[Attempt]) -> None:
@@ -84,9 +102,17 @@ class Settler:
             else:
                 self._endings.append(ending_of(attempt, Failure("stopped", "")))
 
-    def settle(self) -> None:
+    def settle(self, *, overlap: bool = False) -> None:
+        """With `overlap`, a large batch may still be on its way to the database when this returns."""
         while self._finished:
-            self._settle_some()
+            if not self._writing:
+                self._write_some(overlap)
+            elif not overlap or self._scribe.done or len(self._finished) > self._writing + _MOST_BEHIND:
+                count, self._writing = self._writing, 0
+                self._scribe.finish()
+                self._forget(count)
+            else:
+                break
         if endings := self._endings:
             self._store.claims.end(endings)
             self._endings = []
@@ -96,7 +122,7 @@ class Settler:
             if self._host.listeners:
                 self._report_endings(endings)
 
-    def _settle_some(self) -> None:
+    def _write_some(self, overlap: bool) -> None:
         successes: list[Success] = []
         reporting, size, count = [], 0, 0
         for attempt in self._finished:
@@ -108,8 +134,16 @@ class Settler:
                 if attempt.result and (size := size + len(attempt.result)) > _WRITE_BYTES:
                     break
         self._save_reports(reporting)
+        if overlap and len(successes) >= _WORTH_OVERLAPPING:
+            self._scribe.begin(partial(self._store.claims.succeed, successes))
+            self._writing = count
+            return
         if successes:
             self._store.claims.succeed(successes)
+        self._forget(count)
+
+    def _forget(self, count: int) -> None:
+        """Move on from the first attempts, whose successes are stored."""
         settled, self._finished = self._finished[:count], self._finished[count:]
         held = self._held
         for attempt in settled:
@@ -120,7 +154,7 @@ class Settler:
         self._started += count
         self._waited += sum([attempt.claimed.waited for attempt in settled])
         self._succeeded.update([attempt.claimed.task for attempt in settled if attempt.failure is None])
-        if successes and "succeeded" in self._host.listeners:
+        if "succeeded" in self._host.listeners:
             self._report_successes(settled)
 
     def _end(self, attempt: Attempt, failure: Failure) -> None:
@@ -161,11 +195,14 @@ class Settler:
             self._store.history.add_tallies(self._started, self._waited, totals)
             self._succeeded, self._failed, self._started, self._waited = Counter(), Counter(), 0, 0
 
+    def close(self) -> None:
+        self._scribe.close()
+
     # A fenced write may have been refused, and a cancel may have come first, so events follow the stored state.
 
     def _report_successes(self, attempts: list[Attempt]) -> None:
         numbers = {attempt.id: attempt.attempt for attempt in attempts if attempt.failure is None}
-        for job in self._store.reads.statuses(numbers):
+        for job in self._store.reads.statuses(numbers) if numbers else ():
             if job.state is State.SUCCEEDED and job.attempts == numbers[job.id]:
                 self._tell(Event("succeeded", job.task, job.id, job.attempts, schedule=job.schedule))
 
