@@ -2,6 +2,7 @@
 
 import random
 from datetime import timedelta
+from itertools import permutations
 
 import pytest
 
@@ -61,6 +62,27 @@ def test_paging_gives_each_matching_job_once(jobs, statuses, monkeypatch):
             listed = [job.id for job in iter_jobs(jobs, JobFilter(state=state, **fields), page_size=7)]
             assert sorted(listed) == sorted(expected), (state, fields)
         assert any(map(matches, statuses))
+
+
+def test_a_job_that_changes_state_between_any_two_reads_is_found_once(jobs, monkeypatch):
+    job, driver = jobs.enqueue("work"), jobs.store.driver
+    read, moves = driver.read, []
+
+    def move(state):
+        driver.write("UPDATE sidework_jobs SET state = :state, run_at = 0", {"state": state})
+
+    def read_and_move(sql, params):
+        rows = read(sql, params)
+        if moves and (state := moves.pop(0)):
+            move(state)
+        return rows
+
+    monkeypatch.setattr(driver, "read", read_and_move)
+    for before, after in permutations(["scheduled", "ready", "running", "failed"], 2):
+        for reads in range(9):
+            move(before)
+            moves[:] = [*[None] * reads, after]
+            assert jobs.find() == [job], (before, after, reads)
 
 
 def test_finished_jobs_come_newest_first_and_ready_ones_in_their_turn(jobs, statuses):

@@ -62,7 +62,7 @@ def count_matching(jobs: Sidework, action: Action, where: JobFilter) -> Count:
     """How many jobs the action would apply to, for a confirmation."""
     match, states, store = where.match(jobs), where.states(STATES[action]), jobs.store
     if where.given().keys() <= {"state", "task", "queue"}:
-        lanes = (store.figures.by_lane(state, store.search.lanes(state, match)) for state in states)
+        lanes = (store.figures.by_lane(*each) for each in store.search.lanes(states, match).items())
         return Count.total(count for counts in lanes for count in counts.values())
     job_ids, rest = matching(jobs, where, match, dict.fromkeys(states), _BATCH)
     return Count(len(job_ids), not rest)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from sidework.app import Sidework
 from sidework.operations.fields import InvalidField, blaming
-from sidework.store.lanes import LAST_PLACE
+from sidework.store.lanes import FIRST_PLACE, LAST_PLACE
 from sidework.store.search import Cursor, Entry, Match
 from sidework.values.durations import to_seconds
 from sidework.values.instants import micros, to_micros
@@ -51,15 +51,13 @@ class JobFilter(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return Match(
             tasks=known.names if known else self.task and [self.task],
             queue=self.queue,
-            since=_instant(jobs, self.since, "since"),
-            until=_instant(jobs, self.until, "until"),
+            since=FIRST_PLACE if self.since is None else _instant(jobs, self.since, "since"),
+            until=LAST_PLACE if self.until is None else _instant(jobs, self.until, "until"),
             text=self.search and self.search.strip(),
         )
 
 
-def _instant(jobs: Sidework, text: str | None, field: str) -> int | None:
-    if text is None:
-        return None
+def _instant(jobs: Sidework, text: str, field: str) -> int:
     if not re.match(r"\s*[0-9]{4}-", text):
         with blaming(field):
             age = micros(to_seconds(text, field))
