@@ -74,7 +74,10 @@ def test_a_producer_without_the_code_enqueues_by_name(bare, jobs, url):
     assert "unchecked" in result.stderr
     with jobs.running():
         assert "Decimal('3')" in jobs.job(result.stdout.strip()).result(PATIENCE)
-        bare("jobs", "enqueue", "invoce", "--url", url, code=3)
+        assert "did you mean 'invoice'?" in bare("jobs", "enqueue", "invoce", "--url", url, code=3).output
+        assert "did you mean 'invoice'?" in bare("jobs", "list", "--task", "invoce", "--url", url).output
+        failed = bare("jobs", "enqueue", "invoice", "2027-01-31", "much", "--watch", "--url", url, code=1)
+        assert "Argument 'amount'" in failed.output
 
 
 @sqlite_only

@@ -1,6 +1,7 @@
 """The /progress routes, which anyone may call."""
 
 import threading
+from unittest import mock
 
 import pytest
 from werkzeug import Request
@@ -96,3 +97,19 @@ def test_a_batchs_token_counts_and_cancels_its_jobs(jobs, client):
         assert client.post(f"/progress/{slow.token}/cancel").json == snapshot("stopping", 2, 3)
         may_end.set()
         wait_for(lambda: shown(slow) == snapshot("cancelled", 3, 3))
+
+
+def test_watchers_of_a_large_batch_share_a_count_but_see_its_end(jobs, client, monkeypatch):
+    monkeypatch.setattr("sidework.web.progress._LARGE_BATCH", 2)
+    monkeypatch.setattr("sidework.web.progress._SECONDS_PER_JOB", 0.3)
+    batch = jobs.named("part").enqueue_many([()] * 3)
+    url = f"/progress/{batch.token}"
+    batch[0].cancel()
+    with mock.patch.object(jobs.store.reads, "members", wraps=jobs.store.reads.members) as count:
+        assert [client.get(url).json["done"] for _ in range(20)] == [1] * 20
+    assert count.call_count < 10
+    batch[1].cancel()
+    wait_for(lambda: client.get(url).json["done"] == 2)
+    assert client.post(f"{url}/cancel").json == client.get(url).json == snapshot("cancelled", 3, 3)
+    batch[0].retry()
+    assert client.get(url).json == snapshot("running", 2, 3)

@@ -57,6 +57,39 @@ def test_the_pages_need_authorization_and_resending_full_access(jobs):
     assert len(jobs.find()) == 2
 
 
+def test_the_api_lists_shows_and_resends(jobs, mail_server):
+    api, mail_server.replies = client_for(jobs), {BOB: ["550 Unknown"]}
+    job = jobs.mail.send(to=[ANN, BOB], subject="Order", text="Hi")
+    others = [jobs.mail.using(delay=60 + n).send(to=ANN, subject=word).id for n, word in enumerate("qqqqzq")]
+    first = api.get("/api/mail?search=Q&limit=3").json
+    second = api.get(f"/api/mail?search=Q&limit=3&after={first['next']}").json
+    assert sorted(mail["id"] for mail in first["mail"] + second["mail"]) == [*others[:4], others[5]]
+    assert max(len(first["mail"]), len(second["mail"])) == 3
+    jobs.start()
+    wait_for_state(job, "failed")
+    assert [mail["id"] for mail in api.get("/api/mail?state=failed").json["mail"]] == [job.id]
+    shown = api.get(f"/api/mail/{job.id}").json
+    assert (shown["text"].strip(), [each["state"] for each in shown["recipients"]]) == ("Hi", ["sent", "failed"])
+    resend = f"/api/mail/{job.id}/resend"
+    assert api.post(resend).json["id"] == job.id
+    job.result(30)
+    assert api.post(resend).status_code == 409
+    jobs.job(api.post(resend, json={"copy": True}).json["id"]).result(30)
+    assert [mail.recipients for mail in mail_server.received] == [[ANN], [BOB], [ANN, BOB]]
+    assert api.post(f"/api/mail/{others[0]}/resend").status_code == 409
+
+
+def test_neither_a_links_key_nor_an_attachment_is_shown_or_found(jobs):
+    link = "https://shop.example/reset/MQ/k3y0f0urs/"
+    fields = {"text": link, "html": f'<a href="{link}">Reset</a>', "headers": {"List-Unsubscribe": f"<{link}>"}}
+    job, client = jobs.mail.send(to=ANN, subject=link, attachments=("a.bin", b"abc" * 9), **fields), client_for(jobs)
+    for path in ("/mail", "/jobs", "/api/mail", "/api/jobs"):
+        for text in (client.get(path).text, client.get(f"{path}/{job.id}").text):
+            assert "shop.example/reset/" in text and "k3y" not in text and "YWJj" not in text, path
+    assert "k3y" not in client.get(f"/mail/{job.id}/preview").text
+    assert not client.get("/api/jobs?search=k3y").json["jobs"]
+
+
 @pytest.mark.only("sqlite")
 def test_in_a_browser_the_preview_is_inert_and_resend_works(jobs, mail_server, browser):
     pages, asked = application(jobs), []

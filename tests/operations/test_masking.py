@@ -1,4 +1,5 @@
 import logging
+import traceback
 
 import msgspec
 import pytest
@@ -7,7 +8,7 @@ from sidework import Every, current_job
 from sidework.operations.detail import job_detail
 from sidework.operations.filters import JobFilter
 from sidework.operations.listing import failure_groups, list_jobs
-from sidework.operations.masking import MASK, is_secret, mask, mask_text
+from sidework.operations.masking import MASK, Masker, is_secret, mask_mail, mask_text
 from sidework.operations.schedules import get_schedule
 from support import wait_for_state
 
@@ -21,7 +22,12 @@ def test_names_of_secrets_are_known_in_any_spelling():
 
 def test_data_is_masked_at_every_depth():
     data = {"user": "ann", "auth": ["ann", "pw"], "more": [{"token": 1}, ["X-Api-Key", "k"]], "password": None}
-    assert mask(data) == {"user": "ann", "auth": MASK, "more": [{"token": MASK}, ["X-Api-Key", MASK]], "password": None}
+    assert Masker().value(data) == {
+        "user": "ann",
+        "auth": MASK,
+        "more": [{"token": MASK}, ["X-Api-Key", MASK]],
+        "password": None,
+    }
 
 
 @pytest.mark.parametrize(
@@ -32,11 +38,42 @@ def test_data_is_masked_at_every_depth():
         ("{'password': 'a b', 'n': 1}", "{'password': *, 'n': 1}"),
         ("Authorization: Bearer abc.def next", "Authorization: * next"),
         ("InvalidTokenError: expired", "InvalidTokenError: expired"),
+        ("password=b'a b' secret = abc", "password=* secret = *"),
+        ("does not fit f(token: str, key=None)", "does not fit f(token: str, key=None)"),
         ("http://shop:8000/a@b", "http://shop:8000/a@b"),
     ],
 )
 def test_secrets_in_text(text, shown):
     assert mask_text(text) == shown.replace("*", MASK)
+
+
+def test_a_tracebacks_source_loses_only_its_literals():
+    def connect(token, url=None, password=None):
+        raise ValueError(f"refused token={token}")
+
+    settings = {"key": "abc123"}
+    with pytest.raises(ValueError, match="refused") as caught:
+        connect(token=settings["key"], url="https://shop/?sig=abc123", password="abc123")
+    shown = mask_text("".join(traceback.format_exception(caught.value)))
+    assert f'connect(token=settings["key"], url="https://shop/?sig={MASK}", password={MASK})' in shown
+    assert shown.endswith(f"ValueError: refused token={MASK}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("Go to https://shop.example/reset/MQ/cb1x2y-0f3a/.", "Go to https://shop.example/reset/*/*/."),
+        (
+            '<a href="https://shop.example/sign-in?t=aB3&amp;n=7">',
+            '<a href="https://shop.example/sign-in?t=*&amp;n=*">',
+        ),
+        ("(shop://open#Zm9v) https://ann:pw@shop.example", "(shop://open#*) https://ann:*@shop.example"),
+        ("Your code is: <b>482 913</b>", "Your code is: <b>*</b>"),
+        ("482913 is your code for order 1042", "* is your code for order 1042"),
+    ],
+)
+def test_secrets_in_mail(text, shown):
+    assert mask_mail(text) == shown.replace("*", MASK)
 
 
 def test_a_secret_argument_is_hidden_wherever_it_is_echoed(jobs, make_jobs):

@@ -43,6 +43,13 @@ def test_only_a_clear_yes_opens_the_pages(jobs, answer):
     assert client_for(jobs, answer).get("/").status_code == 403
 
 
+def test_a_true_answer_that_is_no_yes_is_explained_on_the_page_and_once_in_the_log(jobs, caplog):
+    client = client_for(jobs, type("Shopkeeper", (), {})())
+    for path in ("/", "/api/jobs"):
+        assert "type Shopkeeper" in client.get(path).text
+    assert caplog.text.count("type Shopkeeper") == 1
+
+
 def test_read_only_access_sees_no_buttons_and_changes_nothing(jobs):
     job, client = jobs.enqueue("work"), client_for(jobs, "read-only")
     jobs.schedules.put("x", "work", "every 1h")

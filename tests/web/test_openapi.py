@@ -32,6 +32,8 @@ def test_the_api_keeps_to_its_document(jobs, tmp_path, examples):
     with jobs.running():
         ids = [wait_for_state(work.enqueue(fail=True), "failed").id, wait_for_state(work.enqueue(1), "succeeded").id]
     jobs.schedules.put("work", work, "every 1h")
+    jobs.configure(smtp="console://")
+    ids.append(jobs.mail.send(to="ann@example.com", text="Hi").id)
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(ids=[*ids, work.enqueue().id]))
     with serving(DispatcherMiddleware(NotFound(), {"/a/b": application(jobs)})) as address:
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{address}/a/b/api/openapi.json", "--seed=1"]

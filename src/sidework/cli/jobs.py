@@ -25,6 +25,8 @@ from sidework.cli.job_report import follow, print_job, progress_of, state_of
 from sidework.operations.actions import STATES, Action, act_on_job, act_on_matching, count_matching
 from sidework.operations.crew import Crew
 from sidework.operations.detail import job_detail
+from sidework.operations.fields import nearest
+from sidework.operations.figures import names
 from sidework.operations.filters import JobFilter
 from sidework.operations.listing import MAX_PAGE, iter_jobs
 from sidework.operations.starting import start_task
@@ -96,6 +98,8 @@ def list_(app: Sidework, limit: int, as_json: bool, **filters: Any) -> None:
         for job in found[:limit]
     ]
     empty = "No job matches." if where.given() else "No jobs."
+    if not found and where.task and where.task not in (known := {*names(app)[0], *Crew(app).tasks}):
+        empty = f"No job has the task {where.task!r}{nearest(where.task, known) or '.'}"
     print_table(["Job", "State", "Task", "When", "Detail"], rows, empty=empty, flexible=["Task", "Detail"])
     if len(found) > limit:
         say("There are more. Raise --limit, or add a filter.", err=True)

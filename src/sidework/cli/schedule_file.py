@@ -5,10 +5,10 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, TextIO
 
 from sidework.cli.common import printable
+from sidework.operations.fields import nearest
 from sidework.values import schedules as changes
 from sidework.values.errors import InvalidValue, TooLarge
 from sidework.values.rules import Rule, rule_from_dict
@@ -67,7 +67,7 @@ def read(file: TextIO, schedules: Mapping[str, Schedule]) -> list[Edit]:
                 raise InvalidValue("it is in the file twice")
             seen.add(name)
             if name not in schedules:
-                raise InvalidValue(f"no schedule has this name{_nearest(name, schedules)}")
+                raise InvalidValue(f"no schedule has this name{nearest(name, schedules)}")
             edits.append(_edit(schedules[name], table))
         except InvalidValue as error:
             problems.append(f"[{name:.255}]: {error}" if name else str(error))
@@ -110,14 +110,10 @@ def _tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _edit(schedule: Schedule, table: dict[str, Any]) -> Edit:
     if unknown := [key for key in table if key not in _KEYS]:
-        hint = _nearest(unknown[0].lower(), _KEYS) or f"; the keys are {', '.join(_KEYS)}"
+        hint = nearest(unknown[0].lower(), _KEYS) or f"; the keys are {', '.join(_KEYS)}"
         raise InvalidValue(f"unknown key {unknown[0]!r:.80}{hint}")
     enabled = table.pop("enabled", schedule.enabled)
     if not isinstance(enabled, bool):
         raise InvalidValue(f"enabled must be true or false, without quotes; not {enabled!r:.80}")
     rule = rule_from_dict(table) if table else schedule.rule
     return Edit(schedule, None if rule == schedule.rule else rule, None if enabled == schedule.enabled else enabled)
-
-
-def _nearest(word: str, known: Iterable[str]) -> str:
-    return "".join(f"; did you mean {match!r}?" for match in get_close_matches(word[:255], known, n=1))

@@ -5,6 +5,9 @@ from inspect import Parameter
 from typing import Any
 
 from sidework.app import Sidework
+from sidework.mail.records import Letter
+from sidework.mail.tasks import is_mail
+from sidework.operations.masking import mask_mail
 from sidework.values.durations import describe
 from sidework.values.records import WorkerInfo
 
@@ -22,6 +25,11 @@ class Crew:
     @cached_property
     def live(self) -> list[WorkerInfo]:
         return [worker for worker in self.all if worker.alive]
+
+    @property
+    def tasks(self) -> set[str]:
+        """The names of the tasks that are known here or to a live worker."""
+        return {name for worker in self.live for name in worker.tasks} | self._jobs.tasks.keys()
 
     def able(self, task: str | None = None, queue: str | None = None) -> list[WorkerInfo]:
         """The live workers that know this task and serve this queue."""
@@ -50,8 +58,14 @@ class Crew:
         names = [name for name, kind, _ in outline if kind <= Parameter.POSITIONAL_OR_KEYWORD]
         return {str(index): name for index, name in enumerate(names)}
 
-    def named(self, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Arguments that were stored by position get their names, so that secrets among them can be told."""
+    def shown(self, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Arguments that were stored by position get their names, so that secrets among them can be told.
+
+        A mail's content is left to the outbox, which can decode it and so mask it.
+        """
+        if is_mail(task):
+            envelope = {key: arguments[key] for key in Letter._fields[:-1] if key in arguments}
+            return envelope | {"subject": mask_mail(str(envelope.get("subject", "")))}
         if "0" not in arguments:
             return arguments
         by_position = {key: name for key, name in self.positions(task).items() if name not in arguments}

@@ -25,7 +25,7 @@ def job_detail(jobs: Sidework, job_id: str, *, exact_result: bool = False) -> Jo
     if not rows or not stored:
         raise JobNotFound(f"Job {job.id} has just been deleted.")
     status, extras = rows[0]
-    arguments = crew.named(status.task, readable_arguments(stored[job.id]))
+    arguments = crew.shown(status.task, readable_arguments(stored[job.id]))
     masker = Masker(arguments)
     result = _value(store.reads.outcome(job.id)[3]) if status.state is State.SUCCEEDED else None
     steps = list(store.reads.notes(job.id, "step").items())[-MOST_SHOWN:]

@@ -54,10 +54,9 @@ def queues(jobs: Sidework) -> list[QueueFigures]:
 def tasks(jobs: Sidework) -> list[TaskFigures]:
     crew, counts = Crew(jobs), _open_counts(jobs, by=0)
     totals, run_times = jobs.store.figures.totals(), jobs.store.figures.run_times()
-    known = {name for worker in crew.live for name in worker.tasks} | jobs.tasks.keys()
     aliases = {name for name, task in jobs.tasks.items() if name != task.name}
     figures = []
-    for name in sorted({*counts, *run_times, *(known - aliases)}):
+    for name in sorted({*counts, *run_times, *(crew.tasks - aliases)}):
         p50, p95 = percentiles(run_times[name]) if name in run_times else (None, None)
         succeeded, failed = totals.get(name, (0, 0))
         workers = len(crew.able(name))

@@ -75,7 +75,7 @@ def _opened(jobs: Sidework, job_ids: list[str]) -> Iterator[tuple[Status, dict[s
         stored = extras.args
         if stored is None and (status.error or status.progress):
             stored = jobs.store.reads.arguments([status.id]).get(status.id)
-        arguments = crew.named(status.task, readable_arguments(stored)) if stored else None
+        arguments = crew.shown(status.task, readable_arguments(stored)) if stored else None
         yield status, arguments, Masker(arguments)
 
 

@@ -15,9 +15,8 @@ from sidework.mail.tasks import is_mail
 from sidework.operations.fields import blaming
 from sidework.operations.filters import cursor_text, read_cursor
 from sidework.operations.listing import MAX_PAGE
-from sidework.operations.masking import Masker, mask_text
+from sidework.operations.masking import MASK, is_secret, mask_mail, mask_text
 from sidework.operations.records import Record
-from sidework.store.lanes import list_lanes
 from sidework.store.mail import Outline
 from sidework.store.search import Match
 from sidework.values.errors import Conflict, JobNotFound
@@ -92,13 +91,18 @@ def list_mail(
     with blaming("limit"):
         checked_count(limit, "limit", 1, MAX_PAGE)
     store, wanted = jobs.store, (search or "").strip().casefold()
-    match = Match({task for each in states for task, _ in list_lanes(store.driver, each) if is_mail(task)})
-    cursor, seen = read_cursor(after, states), 0
+    lanes = store.search.lanes(states, Match()).values()
+    match = Match({task for each in lanes for task, _ in each if is_mail(task)})
+    cursor = read_cursor(after, states)
     found: list[MailSummary] = []
-    while cursor and len(found) < limit and seen < _SIFTED:
-        entries, cursor = store.search.page(match, cursor, limit)
-        seen += limit
-        found += [mail for mail in _summaries(jobs, [entry.id for entry in entries]) if wanted in _searched(mail)]
+    for _ in range(_SIFTED // max(limit, 50)):
+        entries, rest = store.search.page(match, cursor, limit)
+        more = [mail for mail in _summaries(jobs, [entry.id for entry in entries]) if wanted in _searched(mail)]
+        if len(found) + len(more) > limit:
+            break
+        found, cursor = found + more, rest
+        if not cursor or len(found) == limit:
+            break
     return MailPage(found, cursor_text(cursor))
 
 
@@ -117,14 +121,14 @@ def mail_summary(jobs: Sidework, job_id: str) -> MailSummary:
 
 
 def mail_detail(jobs: Sidework, job_id: str) -> MailDetail:
-    """Secrets are masked, as far as their labels give them away."""
+    """Secrets are masked, and so is whatever in a link could be one."""
     summary = mail_summary(jobs, job_id)
-    contents, masker = Contents.read(_whole(jobs, summary.id).content), Masker()
+    contents = Contents.read(_whole(jobs, summary.id).content)
     return MailDetail(
         **asdict(summary),
-        headers=[(name, masker.value({name: value})[name]) for name, value in contents.headers],
-        text=masker.optional(contents.text),
-        html=masker.optional(contents.html),
+        headers=[(name, MASK if is_secret(name) else mask_mail(value)) for name, value in contents.headers],
+        text=contents.text and mask_mail(contents.text),
+        html=contents.html and mask_mail(contents.html),
         attachments=contents.attachments,
     )
 
@@ -134,7 +138,7 @@ def resend(jobs: Sidework, job_id: str, *, copy: bool = True) -> str:
     status = _status(jobs, job_id)
     if status.state is State.SUCCEEDED:
         if not copy:
-            raise Conflict(f"Mail {status.id} has been sent meanwhile.")
+            raise Conflict(f"Mail {status.id} has reached all its recipients, so only a second copy could be sent.")
         again = jobs.named(status.task, queue=status.queue, priority=status.priority)
         return again.enqueue(**as_new(_whole(jobs, status.id))._asdict()).id
     if status.state.finished:
@@ -186,7 +190,7 @@ def _summary(status: Status, letter: Letter, outline: Outline) -> MailSummary:
         state=next(name for name, states in STATES.items() if status.state in states),
         job_state=status.state,
         task=status.task,
-        subject=mask_text(letter.subject),
+        subject=mask_mail(letter.subject),
         sender=letter.sender,
         message_id=letter.message_id,
         recipients=[replace(each, reply=each.reply and mask_text(each.reply)) for each in delivery.recipients],

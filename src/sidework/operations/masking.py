@@ -15,12 +15,25 @@ _SECRET_NAME = re.compile(
     r"passw|passphrase|passcode|secret|token(?!iz|s\b)|credential|authori[sz]ation|cookie|bearer"
     r"|(api|access|private|signing|encryption|license) ?key|(api|access|auth|refresh|device) ?tokens"
     r"|session ?id|card ?number|credit ?card"
+    r"|(reset|magic|login|activation|confirm|confirmation|verify|verification|invite|webhook|signed) ?(url|link)"
     r"|\b(pass|pwd|pw|auth|jwt|otp|totp|pin|cvv|cvc|ssn|signature|sig)\b"
     r"|(?<!cache )(?<!sort )(?<!primary )(?<!foreign )(?<!object )(?<!partition )(?<!idempotency )\bkey$"
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)")
-_LABEL = re.compile(r"""(?<![\w-])([A-Za-z_][\w-]{0,63})(?:["']?=|["']: ?|: )""")
-_LABELLED = re.compile(r"""(?i)"[^"\n]{0,4096}"|'[^'\n]{0,4096}'|(?:bearer |basic )?[^\s&,;"')}]+""")
+_LABEL = re.compile(r"""(?<![\w-])([A-Za-z_][\w-]{0,63})(?:["']?=|["']: ?|: | = )""")
+_STRING = r"""[bfru]{0,2}(?:"[^"\n]{0,4096}"|'[^'\n]{0,4096}')"""
+_LABELLED = re.compile(rf"""(?i){_STRING}|(?:bearer |basic )?[^\s&,;"')}}]+""")
+_NO_VALUE = re.compile(r"None|null|True|False|str|bytes|int|bool")  # as in a signature that an error quotes
+_SOURCE_LINES = re.compile(r"""(?m)^([ |]{2,80})File "[^"\n]*", line \d+.*\n((?:\1  .*\n)+)""")
+_STRING_OR_NAME = re.compile(rf"{_STRING}|([A-Za-z_]\w*)")
+
+_LINK = re.compile(r"""(://[^\s/?#<>"]*)([^\s<>"]*[^\s<>"'.,;:!?)\]])?""")
+_LINK_PART = re.compile(r"[^/?#&;=]+")
+_PLAIN_WORDS = re.compile(r"[a-z]{1,14}(?:[-_.][a-z]{1,14}){0,3}")
+_ONE_TIME_CODE = re.compile(
+    r"(?i)(\b(?:code|pin|passcode|password)\b(?:<[^<>]{0,500}>|\s|:|is){1,20})\d{3,4}[ -]?\d{1,4}\b"
+    r"|\b\d{4,8}(?= is your\b)"
+)
 
 
 @lru_cache(4096)
@@ -32,13 +45,30 @@ def is_secret(name: str) -> bool:
 def mask_text(text: str) -> str:
     """Hides the password in a URL, and the value in `password=...` or `'token': '...'`."""
     text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
-    parts, shown_to = [], 0
+    parts, shown_to, names = [], 0, _names_in_source(text)
     for label in _LABEL.finditer(text):
         secret = label.start() >= shown_to and is_secret(label[1]) and not label[1].endswith(("Error", "Exception"))
-        if secret and (value := _LABELLED.match(text, label.end())):
+        value = _LABELLED.match(text, label.end()) if secret and label.end() not in names else None
+        if value and not _NO_VALUE.fullmatch(value[0]):
             parts += [text[shown_to : label.end()], MASK]
             shown_to = value.end()
     return "".join([*parts, text[shown_to:]])
+
+
+def _names_in_source(text: str) -> set[int]:
+    """Where names begin in a traceback's lines of source. In `token=token` there, only a literal would be a secret."""
+    lines = (frame.span(2) for frame in _SOURCE_LINES.finditer(text))
+    return {word.start() for span in lines for word in _STRING_OR_NAME.finditer(text, *span) if word[1]}
+
+
+def mask_mail(text: str) -> str:
+    """Mail is where people get their keys, unlabelled. So a link keeps only its host and its plain words."""
+
+    def part(found: re.Match[str]) -> str:
+        return found[0] if _PLAIN_WORDS.fullmatch(found[0]) else MASK
+
+    text = _LINK.sub(lambda link: link[1] + _LINK_PART.sub(part, link[2] or ""), mask_text(text))
+    return _ONE_TIME_CODE.sub(rf"\1{MASK}", text)
 
 
 class Masker:
@@ -66,11 +96,6 @@ class Masker:
         if isinstance(value, list):
             return [value[0], MASK] if _is_secret_pair(value) else [self.value(item, depth + 1) for item in value]
         return self.text(value) if isinstance(value, str) else value
-
-
-def mask(value: Any) -> Any:
-    """Arguments, or any other JSON-like data, with its secrets hidden."""
-    return Masker(value).value(value)
 
 
 def _hides(key: object, value: object) -> bool:

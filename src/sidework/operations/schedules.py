@@ -81,7 +81,7 @@ def _views(jobs: Sidework, schedules: list[Schedule], count: int) -> list[Schedu
 
 
 def _view(schedule: Schedule, crew: Crew, runs: list[Status], overdue: bool) -> ScheduleView:
-    arguments = crew.named(schedule.task, schedule.arguments)
+    arguments = crew.shown(schedule.task, schedule.arguments)
     masker = Masker(arguments)
 
     def brief(text: str | None) -> str | None:

@@ -3,13 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
 from typing import Any, Unpack, cast
 
 import msgspec
 
 from sidework.app import Sidework
 from sidework.operations.crew import Crew
-from sidework.operations.fields import InvalidField, blaming
+from sidework.operations.fields import InvalidField, blaming, nearest
 from sidework.tasks.enqueuer import Using
 from sidework.tasks.job import Job
 from sidework.values.codec import MARK, dump
@@ -38,7 +39,8 @@ def start_task(
     task, crew = jobs.tasks.get(name), Crew(jobs)
     profile = {} if task else crew.profile(name)
     if profile is None and not allow_unknown:
-        raise NotFound(f"No task is named {name!r:.80}, here or in any running worker.")
+        ending = nearest(name, crew.tasks) or "."
+        raise NotFound(f"No task is named {name!r:.80}, here or in any running worker{ending}")
     for option in ("queue", "priority"):
         if profile and options.get(option) is None:
             options[option] = profile.get(option)
@@ -54,6 +56,10 @@ def start_task(
         _check_nesting(msgspec.json.decode(text))
         # The space keeps a caller's data from being read as the codec's own notation.
         values, keywords = signature.decode(text.replace(MARK, "{ " + MARK[1:]))
+        filled = signature.outline()[: len(values)]
+        names = [each for each, kind, _ in filled if kind == Parameter.POSITIONAL_OR_KEYWORD]
+        if len(names) == len(values):  # stored by name, they can be masked and named in errors without the code
+            values, keywords = [], dict(zip(names, values, strict=True)) | keywords
         return enqueuer.enqueue(*values, **keywords)
     except JobNotFound as error:
         raise InvalidField("after", str(error)) from None
@@ -65,6 +71,11 @@ def start_task(
         raise InvalidField(field, str(error).replace(f"Argument {key!r}", f"Argument {field!r}")) from None
 
 
+class _SomeDefault:
+    def __repr__(self) -> str:
+        return "..."
+
+
 def _stand_in(profile: dict[str, Any]) -> Callable[..., Any] | None:
     """A function with the parameters that a worker reports, though not their types."""
     if not profile:
@@ -74,7 +85,7 @@ def _stand_in(profile: dict[str, Any]) -> Callable[..., Any] | None:
 
     vars(function)["__signature__"] = inspect.Signature(
         [
-            inspect.Parameter(name, kind, default=inspect.Parameter.empty if required else None)
+            Parameter(name, kind, default=Parameter.empty if required else _SomeDefault())
             for name, kind, required in profile["parameters"]
         ]
     )

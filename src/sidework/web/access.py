@@ -1,6 +1,8 @@
 """Who may see the pages, and which requests may change anything."""
 
+import logging
 from collections.abc import Callable
+from functools import cache
 from inspect import iscoroutine
 
 from werkzeug import Request
@@ -30,8 +32,19 @@ def is_read_only(authorize: Authorize | None) -> bool:
     if iscoroutine(answer):
         answer.close()
     if answer:  # such as a redirect to a login page, which must not pass for a yes
-        raise Forbidden(f'authorize must answer True, False or "read-only", but gave a {type(answer).__name__}.')
+        raise Forbidden(_tell_developer(type(answer).__name__))
     raise Forbidden("You may not open these pages. Sign in as someone who may.")
+
+
+@cache
+def _tell_developer(kind: str) -> str:
+    """Logs it once, since an error page or a proxy may hide the answer's text."""
+    message = (
+        f"authorize returned a value of type {kind}, which does not count as yes. It must return True, False or "
+        '"read-only". If any true value should open the pages, return bool(...).'
+    )
+    logging.getLogger("sidework").warning(message)
+    return message
 
 
 def refuse_cross_site(request: Request) -> None:

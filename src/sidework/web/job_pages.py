@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from werkzeug import Response
 from werkzeug.datastructures import MultiDict
 
+from sidework.mail.tasks import is_mail
 from sidework.operations import actions, figures, listing
 from sidework.operations.actions import Action
 from sidework.operations.detail import job_detail
@@ -66,7 +67,7 @@ def failures(visit: Visit) -> Response:
 def job(visit: Visit, job_id: str) -> Response:
     detail = job_detail(visit.jobs, job_id)
     allowed = [action for action, states in actions.STATES.items() if detail.state in states]
-    return visit.render("job.html", job=detail, actions=allowed)
+    return visit.render("job.html", job=detail, actions=allowed, is_mail=is_mail(detail.task))
 
 
 @routes.get(f"/confirm/{_ACTION}")

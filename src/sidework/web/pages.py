@@ -26,7 +26,7 @@ ROUTE_MODULES = (
     "sidework.web.schedule_pages",
     "sidework.web.api",
     "sidework.web.progress",
-    "sidework.web.mail",
+    "sidework.web.mail_pages",
 )
 
 # A handler that sets one of these itself keeps its own.

@@ -1,5 +1,6 @@
 """What the holder of a token may do: watch one job or batch, and cancel it. Never arguments, results or errors."""
 
+import time
 from typing import TypedDict
 
 from werkzeug import Response
@@ -19,12 +20,18 @@ _UNKNOWN = "No job has this token."  # alike for a wrong token and a job that is
 # A batch is in the first of these states that any of its jobs is in.
 _PRECEDENCE = (State.RUNNING, State.READY, State.SCHEDULED, State.WAITING, State.FAILED, State.CANCELLED)
 
+# Counting a batch takes time in proportion to its size, so all who watch a large one share a count for a while.
+_LARGE_BATCH, _SECONDS_PER_JOB, _LONGEST_SHARED = 2000, 1 / 25_000, 10.0
+
 
 class Snapshot(TypedDict):
     state: str
     done: float
     total: float | None
     message: str | None
+
+
+_shared: dict[str, tuple[float, Snapshot]] = {}  # by the batch's id, with the time at which it expires
 
 
 @routes.get("/progress.js", public=True)
@@ -34,7 +41,9 @@ def script(visit: Visit) -> Response:
 
 @routes.get("/progress/<token>", public=True)
 def progress(visit: Visit, token: str) -> Response:
-    return json_response(_snapshot(visit, _opened_by(visit, token)))
+    subject = _opened_by(visit, token)
+    expires, shared = _shared.get(subject, (0.0, None))
+    return json_response(shared if time.monotonic() < expires else _snapshot(visit, subject))
 
 
 @routes.post("/progress/<token>/cancel", public=True)
@@ -56,7 +65,7 @@ def _opened_by(visit: Visit, token: str) -> str:
 
 def _snapshot(visit: Visit, subject: str) -> Snapshot:
     if batch := ids.split_batch_id(subject):
-        return _of_batch(visit, *batch)
+        return _share(subject, _of_batch(visit, *batch), batch[1])
     try:
         status = visit.jobs.store.reads.status(subject)
     except JobNotFound:
@@ -64,6 +73,17 @@ def _snapshot(visit: Visit, subject: str) -> Snapshot:
     report = status.progress or Progress(0)
     state = STOPPING if status.stopping else status.state
     return Snapshot(state=state, done=report.done, total=report.total, message=report.message)
+
+
+def _share(batch_id: str, snapshot: Snapshot, size: int) -> Snapshot:
+    """An ending is never shared: the bar would stop at it, though the batch may have been retried."""
+    now = time.monotonic()
+    for each, (expires, _) in _shared.copy().items():
+        if expires < now or each == batch_id:
+            _shared.pop(each, None)
+    if size > _LARGE_BATCH and snapshot["done"] < size:
+        _shared[batch_id] = now + min(size * _SECONDS_PER_JOB, _LONGEST_SHARED), snapshot
+    return snapshot
 
 
 def _of_batch(visit: Visit, stem: str, size: int) -> Snapshot:

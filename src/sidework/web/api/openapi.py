@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from sidework.web.endpoints import Endpoint
+from sidework.web.api.endpoints import Endpoint
 from sidework.web.problems import Problem
 
 _VARIABLE = re.compile(r"<(?:path:)?(\w+)>")
