@@ -1,6 +1,5 @@
 """`Sidework`: an application's tasks, schedules, settings and worker."""
 
-import atexit
 import importlib
 import threading
 from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
@@ -232,6 +231,7 @@ class Sidework(Host):
 
     def start(self, *, queues: Collection[str] | None = None, loop: "AbstractEventLoop | None" = None) -> None:
         """Run jobs in this process, in background threads, until `stop` or exit. `async def` jobs use `loop`."""
+        from sidework.system import exits
         from sidework.worker import Worker
 
         with self._switching:
@@ -240,7 +240,7 @@ class Sidework(Host):
                 self._tracing.stand_by()
                 worker.start()
                 self._worker = worker
-                atexit.register(self.stop)
+                exits.call_at_exit(self.stop)
 
     def stop(self, grace: Duration | None = None) -> None:
         """Stop claiming, give running jobs `grace` to finish, and hand the rest back."""
@@ -248,7 +248,9 @@ class Sidework(Host):
         with self._switching:
             worker, self._worker = self._worker, None
         if worker:
-            atexit.unregister(self.stop)
+            from sidework.system import exits
+
+            exits.cancel(self.stop)
             worker.stop(seconds)
             worker.wait()
 

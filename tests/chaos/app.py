@@ -30,11 +30,13 @@ if os.environ.get("CHAOS_UNFENCED"):
     fenced = sidework.store.claims._SUCCEED
     sidework.store.claims._SUCCEED = (fenced[0].replace("AND sidework_jobs.claim = done.claim", ""), *fenced[1:])
 
+# A job that has been in two dying workers runs in a child, which shares its worker's fate.
+WORKER = os.getppid() if jobs.workers_held_back else os.getpid()
 ledger = os.open(FOLDER / "ledger" / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
 def note(event, subject, detail="-"):
-    os.write(ledger, f"{event} {subject} {detail} {os.getpid()} {time.monotonic():.6f}\n".encode())
+    os.write(ledger, f"{event} {subject} {detail} {WORKER} {time.monotonic():.6f}\n".encode())
 
 
 def take(seconds, kind):

@@ -34,10 +34,10 @@ def alchemy_guest(driver: Driver, target: Connection | Session) -> Guest | None:
         result = connection.execute(text(sql), dict(params))
         return [tuple(row) for row in result] if result.returns_rows else [], result.rowcount
 
-    guest = Guest(driver, connection.dialect.name, execute)
-    raw = connection.connection.driver_connection
-    if guest.is_on_our_database(raw):
-        guest.prepare(in_transaction=getattr(raw, "in_transaction", True))
+    pooled = connection.connection
+    guest = Guest(driver, connection.dialect.name, execute, pooled.driver_connection, pooled.dbapi_connection)
+    if guest.is_on_our_database():
+        guest.prepare()
         return guest
     if isinstance(target, Session):
         return None

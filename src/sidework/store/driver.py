@@ -19,6 +19,9 @@ Record = TypeVar("Record")
 # survey everything. Hints may be lost or forged; workers are correct without them.
 LOOK = ""
 
+LOCK_PATIENCE = 30.0  # seconds that a call waits for another connection's lock
+OWN_TRANSACTION = "If that is your own open transaction, enqueue inside it: task.using(connection=...).enqueue()."
+
 
 def lane_hint(task: str, queue: str) -> str:
     return f"{task}\t{queue}"

@@ -3,7 +3,8 @@
 import os
 import re
 import sqlite3
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from sidework.store import schema
@@ -25,18 +26,20 @@ _SERVER = "SELECT current_database(), CAST(date_part('epoch', pg_postmaster_star
 
 
 class Guest:
-    """An executor over a connection that is not ours: it never commits, rolls back or changes a setting."""
+    """An executor over a connection that is not ours: it never ends the owner's transaction or changes a setting."""
 
-    def __init__(self, driver: Driver, engine: str, execute: Execute) -> None:
+    def __init__(self, driver: Driver, engine: str, execute: Execute, connection: Any, dbapi: Any = None) -> None:
+        """`connection` is the database library's own. `dbapi` is the adapter around it, if it has one."""
         self._driver = driver
         self._engine = engine
         self._execute = execute
+        self._connection = connection
+        self._dbapi = dbapi or connection
 
     def _run(self, sql: str) -> list[Row]:
         return self._execute(sql, {})[0]
 
-    def is_on_our_database(self, connection: object) -> bool:
-        """`connection` is the database library's own, beneath any wrappers."""
+    def is_on_our_database(self) -> bool:
         driver = self._driver
         if self._engine != driver.engine:
             return False
@@ -44,19 +47,19 @@ class Guest:
             path = self._run("PRAGMA database_list")[0][2]
             return bool(path) and os.path.realpath(path) == driver.path
         postgres = cast("PostgresDriver", driver)
-        if connection in postgres.guests:
+        if self._connection in postgres.guests:
             return True
         theirs = self._run(_SERVER)
         if theirs != postgres.server:  # not known yet, restarted since, or another server
             postgres.server = postgres.read(_SERVER, {})
         if theirs == postgres.server:
-            postgres.guests.add(connection)
+            postgres.guests.add(self._connection)
         return theirs == postgres.server
 
-    def prepare(self, *, in_transaction: bool) -> None:
+    def prepare(self) -> None:
         """Make sure of the tables. Our own connection cannot while the application may hold SQLite's lock."""
         if isinstance(self._driver, SQLiteDriver) and not self._driver.installed:
-            if in_transaction:
+            if self._connection.in_transaction:
                 schema.install(self._run, self._engine)
             else:
                 self._driver.read("SELECT 1", {})
@@ -74,13 +77,38 @@ class Guest:
 
     def write(self, script: Script, params: Params, *, hints: Collection[str] = ()) -> int:
         *first, last = (script,) if isinstance(script, str) else script
-        changed = sum(self._statement(sql, params)[1] for sql in first)
-        if self._engine == "postgresql":  # the hints are delivered on commit
+        with self._own_transaction() if first and self._commits_each_statement() else nullcontext():
+            changed = sum(self._statement(sql, params)[1] for sql in first)
+            return changed + self._write_with_hints(last, params, hints)
+
+    def _write_with_hints(self, sql: str, params: Params, hints: Collection[str]) -> int:
+        if self._engine == "postgresql":  # they are delivered on commit
             postgres = cast("PostgresDriver", self._driver)
-            return changed + int(self.read(postgres.notifying(last), {**params, **postgres.hint_params(hints)})[0][0])
-        changed += self._statement(last, params)[1]
+            return int(self.read(postgres.notifying(sql), {**params, **postgres.hint_params(hints)})[0][0])
+        changed = self._statement(sql, params)[1]
         self._driver.announce(hints)  # a worker's claim then waits for the lock, and so for the commit
         return changed
+
+    def _commits_each_statement(self) -> bool:
+        connection = self._connection
+        if self._engine == "sqlite":
+            autocommit = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
+            return autocommit and not connection.in_transaction
+        is_asyncpg = hasattr(connection, "is_in_transaction")
+        in_transaction = connection.is_in_transaction() if is_asyncpg else connection.info.transaction_status
+        return getattr(self._dbapi, "autocommit", False) and not in_transaction
+
+    @contextmanager
+    def _own_transaction(self) -> Iterator[None]:
+        """Or a worker could take a job before its large arguments, or its parents, are stored."""
+        self._run("BEGIN IMMEDIATE" if self._engine == "sqlite" else "BEGIN")
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):  # the error may have ended it
+                self._run("ROLLBACK")
+            raise
+        self._run("COMMIT")
 
 
 def _results(cursor: Any) -> tuple[list[Row], int]:
@@ -138,19 +166,19 @@ def guest_if_ours(driver: Driver, connection: Any, bridge: Bridge | None = None)
     """A guest on a sqlite3, psycopg or psycopg2 connection, or None if that is to another database."""
     libraries = libraries_of(connection)
     if isinstance(connection, sqlite3.Connection):
-        guest = Guest(driver, "sqlite", _through_sqlite(connection))
+        guest = Guest(driver, "sqlite", _through_sqlite(connection), connection)
     elif "psycopg" in libraries and hasattr(connection, "commit"):
-        guest = Guest(driver, "postgresql", _through_psycopg(connection, bridge))
+        guest = Guest(driver, "postgresql", _through_psycopg(connection, bridge), connection)
     elif "psycopg2" in libraries and hasattr(connection, "commit"):
-        guest = Guest(driver, "postgresql", _through_psycopg2(connection))
+        guest = Guest(driver, "postgresql", _through_psycopg2(connection), connection)
     else:
         raise InvalidArguments(
             "connection= takes a sqlite3 or psycopg connection, or an SQLAlchemy Connection or Session; "
             f"not a {type(connection).__module__}.{type(connection).__name__}."
         )
-    if not guest.is_on_our_database(connection):
+    if not guest.is_on_our_database():
         return None
-    guest.prepare(in_transaction=getattr(connection, "in_transaction", True))
+    guest.prepare()
     return guest
 
 

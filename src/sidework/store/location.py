@@ -49,7 +49,7 @@ class Location:
 def _escape_password(rest: str) -> str:
     """People paste passwords with @, / or ? in them, which libpq would read as host or path, and echo."""
     match = re.fullmatch(r"([^:/?]*):(?!\d+[/?][^@]*=)(.*)@([^@?]*(?:\?.*)?)", rest, re.DOTALL)
-    if not match:
+    if not match or re.fullmatch(r"[^:/?@]*:[^/?@]*@[^/?@]*(/[^?@]*)?\?\w+=.*@.*", rest):  # the last @ is an option's
         return rest
     user, password, place = match.groups()
     escaped = re.sub(r"[@/?# ]|%(?![0-9a-fA-F]{2})", lambda found: f"%{ord(found[0]):02X}", password)

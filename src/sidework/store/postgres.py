@@ -13,11 +13,23 @@ from typing import TypeVar
 from weakref import WeakSet
 
 import psycopg
+from psycopg import errors
 
 from sidework import system
 from sidework.store import schema
 from sidework.store.dialect import translate
-from sidework.store.driver import LOOK, Driver, Duplicate, Params, Presence, Record, Row, Script
+from sidework.store.driver import (
+    LOCK_PATIENCE,
+    LOOK,
+    OWN_TRANSACTION,
+    Driver,
+    Duplicate,
+    Params,
+    Presence,
+    Record,
+    Row,
+    Script,
+)
 from sidework.store.location import Location
 from sidework.store.pool import Pool
 from sidework.store.postgres_link import Link, configure
@@ -116,6 +128,11 @@ class PostgresDriver(Driver):
     def _connect(self) -> Link:
         link = Link(self.location.target)
         try:
+            if (encoding := link.connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+                raise DatabaseError(
+                    f"The database {self.location} has the encoding {encoding}, which cannot hold every job's text. "
+                    "Give Sidework one made with ENCODING 'UTF8'."
+                )
             if not schema.is_installed(link.run, self.engine):
                 link.run("BEGIN ISOLATION LEVEL READ COMMITTED")
                 link.run(f"SELECT pg_advisory_xact_lock({_INSTALL_LOCK})")
@@ -134,8 +151,6 @@ class PostgresDriver(Driver):
 
     def failure(self, error: Exception, consequence: str = "") -> DatabaseError:
         cause = " ".join(str(error).split())
-        if isinstance(error, psycopg.ProgrammingError) and not error.sqlstate:
-            cause = "its URL is not valid" if self.location.target in cause else cause  # it may be quoted whole
         return DatabaseError(f"Cannot use the database {self.location}: {cause}{consequence}")
 
     def _borrow(self, consequence: str) -> Link:
@@ -145,24 +160,31 @@ class PostgresDriver(Driver):
             raise self.failure(error, consequence) from None
 
     def _use(self, action: Callable[[Link], Result], *, repeatable: bool = True, doubt: str = "") -> Result:
-        consequence = ""
-        for tries in itertools.count(1):
+        consequence, tries, give_up_at = "", 0, time.monotonic() + LOCK_PATIENCE
+        while True:
             link = self._borrow(consequence)
             try:
                 result = action(link)
             except psycopg.Error as error:
                 lost = link.connection.closed
-                if lost or link.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                # After a failover, the same address may lead to a server that takes writes.
+                stale = lost or isinstance(error, errors.ReadOnlySqlTransaction)
+                if stale or link.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                     self._pool.discard(link)
                 else:
                     self._pool.give_back(link)
-                if isinstance(error, psycopg.errors.UniqueViolation):
-                    raise Duplicate(str(error)) from None
-                if lost:
+                if stale:
                     self._pool.close()  # the others are most likely as stale
+                if lost:
                     consequence = doubt
-                deadlocked = isinstance(error, psycopg.errors.DeadlockDetected)
-                if tries == 3 or not (deadlocked or (lost and repeatable)):
+                if isinstance(error, errors.UniqueViolation):
+                    raise Duplicate(str(error)) from None
+                if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected):
+                    if time.monotonic() > give_up_at:
+                        waited = f". Another connection has held a lock for {LOCK_PATIENCE:g} s. {OWN_TRANSACTION}"
+                        raise self.failure(error, consequence + waited) from error
+                    time.sleep(0.01)  # lets another thread have the connection
+                elif (tries := tries + 1) == 3 or not (stale and repeatable):
                     raise self.failure(error, consequence) from error
             except BaseException:
                 self._pool.discard(link)
@@ -170,7 +192,6 @@ class PostgresDriver(Driver):
             else:
                 self._pool.give_back(link)
                 return result
-        raise AssertionError
 
     def read(self, sql: str, params: Params) -> list[Row]:
         statements, params = _statements(sql), self.with_clock(params)

@@ -27,7 +27,9 @@ _CONNECTION_DEFAULTS: dict[str, Any] = {
 }
 # A queue's size changes a thousandfold between two runs of ANALYZE, so plans must not follow statistics.
 _PLANNER = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
-_SESSION = _PLANNER | {"plan_cache_mode": "force_generic_plan", "default_transaction_isolation": "read committed"}
+# A statement that waits for a lock keeps one of our two connections, which the lock's holder may be waiting for.
+_SETTINGS = _PLANNER | {"lock_timeout": "250ms"}
+_SESSION = _SETTINGS | {"plan_cache_mode": "force_generic_plan", "default_transaction_isolation": "read committed"}
 _KINDS = {int: "bigint", str: "text", type(None): "unknown"}
 _SYNCED = "SELECT set_config('synchronous_commit', 'on', {}) WHERE current_setting('synchronous_commit') = 'off'"
 
@@ -38,14 +40,18 @@ def configure(settings: dict[str, str], *, local: bool = False) -> str:
 
 _PER_TRANSACTION = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-    configure(_PLANNER, local=True),
+    configure(_SETTINGS, local=True),
     _SYNCED.format(True),
 )
 
 
 class Link:
     def __init__(self, url: str) -> None:
-        given = conninfo_to_dict(url)
+        try:
+            given = conninfo_to_dict(url)
+        except (psycopg.ProgrammingError, UnicodeError) as error:
+            # libpq quotes the part at fault, which may be a password.
+            raise psycopg.ProgrammingError(f"its URL is not valid: {str(error).partition(':')[0]}") from None
         options = {name: value for name, value in _CONNECTION_DEFAULTS.items() if name not in given}
         self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None, **options)
         self.connection.adapters.register_dumper(int, Int8BinaryDumper)

@@ -17,14 +17,24 @@ import msgspec
 
 from sidework.store import schema
 from sidework.store.dialect import PARAMETER, translate
-from sidework.store.driver import Driver, Duplicate, OwnLock, Params, Presence, Record, Row, Script
+from sidework.store.driver import (
+    LOCK_PATIENCE,
+    OWN_TRANSACTION,
+    Driver,
+    Duplicate,
+    OwnLock,
+    Params,
+    Presence,
+    Record,
+    Row,
+    Script,
+)
 from sidework.store.location import Location
 from sidework.store.pool import Pool
 from sidework.store.sqlite_presence import Roster
 from sidework.system import FileLock
 from sidework.values.errors import DatabaseError
 
-LOCK_PATIENCE = 30.0
 _ROUTINE_PATIENCE = 1.0
 _OWN_LOCK_PATIENCE = 5.0  # what sqlite3 gives any other writer by default
 _BUSY_SLICE = 0.02  # SQLite's own waits grow to 100 ms, which would starve us beside a busy worker
@@ -141,7 +151,7 @@ class SQLiteDriver(Driver):
             return DatabaseError(f"The database {self.path} is locked by another connection's write.")
         return DatabaseError(
             f"The database {self.path} is locked: another connection has been writing for {waited:.0f} s. "
-            "If that is your own open transaction, enqueue inside it: task.using(connection=...).enqueue()."
+            + OWN_TRANSACTION
         )
 
     def _may_wait_for_itself(self) -> bool:

@@ -44,9 +44,7 @@ class _Seat(Presence):
     def close(self) -> None:
         self._socket.close()
         if self._lock:
-            self._lock.release()
-        with contextlib.suppress(OSError):
-            os.unlink(self._path)
+            self._lock.release()  # the file stays, to tell the others, until the worker is forgotten
 
 
 class Roster:

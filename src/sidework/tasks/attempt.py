@@ -23,7 +23,7 @@ from sidework.values.durations import Duration, to_seconds
 from sidework.values.errors import DatabaseError, InvalidArguments, InvalidValue
 from sidework.values.instants import to_datetime
 from sidework.values.signals import Cancelled
-from sidework.values.signature import annotation_of
+from sidework.values.signature import annotation_of, signature_of
 from sidework.values.text import checked_name
 
 P = ParamSpec("P")
@@ -225,4 +225,9 @@ def _return_annotation(function: Callable[..., Any]) -> Any:
     plain = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if inspect.isclass(plain):
         return plain
-    return annotation_of(plain, getattr(plain, "__annotations__", {}).get("return", Any))
+    try:
+        return annotation_of(plain, plain.__annotations__["return"])
+    except (AttributeError, KeyError):
+        return Any
+    except NameError:  # from Python 3.14, annotations are evaluated here
+        return annotation_of(plain, signature_of(plain).return_annotation)

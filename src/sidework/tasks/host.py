@@ -84,5 +84,7 @@ class Host:
                     import asyncio
 
                     asyncio.run(pending)
-            except (Exception, SystemExit):
+            except KeyboardInterrupt:
+                raise
+            except BaseException:
                 log.exception("The %r hook %r raised an error", event.kind, listener)

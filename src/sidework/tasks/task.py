@@ -11,7 +11,7 @@ from sidework.tasks.job import Batch, Job
 from sidework.tasks.options import Options, TaskOptions
 from sidework.tasks.origin import importable_name, why_not_importable
 from sidework.values.errors import InvalidArguments, InvalidValue
-from sidework.values.signature import Signature
+from sidework.values.signature import Signature, signature_of
 from sidework.values.text import checked_name, could_be_name
 
 P = ParamSpec("P")
@@ -52,7 +52,7 @@ class Task(Generic[P, Returned, R]):
         if (limits := self.options.limits) and limits.key:
             names = self.signature.parameter_names()
             try:
-                inspect.signature(limits.key).bind(**dict.fromkeys(names))
+                signature_of(limits.key).bind(**dict.fromkeys(names))
             except (TypeError, ValueError) as error:
                 raise InvalidValue(
                     f"key of {self.name} is called with its arguments by name ({', '.join(names)}): {error}. "

@@ -144,7 +144,7 @@ def _traits(value: Any) -> object:
 
 def _field_names(kind: Any) -> tuple[str, ...]:
     if hasattr(kind, "__pydantic_private__"):
-        return (*kind.model_fields, "__pydantic_extra__", "__pydantic_private__")
+        return (*kind.model_fields, "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
     if hasattr(kind, "__dataclass_fields__"):
         return tuple(field.name for field in fields(kind))
     return tuple(getattr(kind, "__struct_fields__", ()))

@@ -5,8 +5,9 @@ without the task's code), the key is the position.
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
@@ -17,6 +18,15 @@ from sidework.values.errors import InvalidArguments, TooLarge, UnstorableValue
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _Kind = inspect.Parameter
+
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # Annotations need no quotes there, even where they name what is imported only for type checkers.
+    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature_of = inspect.signature
 
 
 def _takes_anything(*args: Unknown, **kwargs: Unknown) -> Any: ...
@@ -53,7 +63,7 @@ class Signature:
 
     @cached_property
     def _signature(self) -> inspect.Signature:
-        return inspect.signature(self._function)
+        return signature_of(self._function)
 
     @cached_property
     def _positional(self) -> list[inspect.Parameter]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sidework.store.claims import BEGUN, Claimed
 from sidework.store.lanes import Lane
 from sidework.store.parts import Store
-from sidework.tasks.attempt import Attempt
+from sidework.tasks.attempt import LOST, Attempt
 from sidework.tasks.host import Host
 from sidework.tasks.task import AnyTask
 from sidework.values.ids import new_number
@@ -93,7 +93,10 @@ class Dispatcher:
         attempts = [Attempt(tasks[job.task], store, job, claim, begun) for job in claimed]
         for attempt in attempts if start_by else ():
             attempt.start_by = start_by
-        self.held.update(zip([job.id for job in claimed], attempts, strict=True))
+        by_id = dict(zip([job.id for job in claimed], attempts, strict=True))
+        for job_id in self.held.keys() & by_id.keys():  # taken from us during an outage, and now ours again
+            self.held[job_id].ask_to_stop(LOST)
+        self.held.update(by_id)
         feeder = self._feeder(attempts[0].definition)
         if feeder is self._coroutines and any(job.crashes >= SUSPECT_AFTER for job in claimed):
             suspects = [attempt for attempt in attempts if self.isolation.suspects(attempt)]

@@ -313,4 +313,5 @@ class Worker:
         self._rescue.reconcile()
         self._settler.settle()
         self._settler.save_tallies()
+        self._membership.lapse()
         self._store.workers.remove(self.id)

@@ -89,6 +89,7 @@ def prepare(attempt: Attempt) -> None:
             attempt.check()
     attempt.definition.host.emit(Event("started", attempt.task, attempt.id, attempt.attempt))
     keep_to_rate(attempt)
+    attempt.check()  # the worker may have handed the job back meanwhile
 
 
 def keep_to_rate(attempt: Attempt) -> None:
@@ -186,8 +187,11 @@ def failure_of(error: BaseException) -> Failure:
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames, limit=-200))
-    return Failure(kind, _headline(final or error), diagnostic(text, MAX_TRACEBACK))
+    try:
+        lines = traceback.format_exception(type(error), error, frames, limit=-200)
+    except Exception:  # from the error's own __getattr__, say
+        lines = [*traceback.format_tb(frames, limit=-200), _headline(error)]
+    return Failure(kind, _headline(final or error), diagnostic("".join(lines), MAX_TRACEBACK))
 
 
 def _ungrouped(error: BaseException) -> list[Any]:
