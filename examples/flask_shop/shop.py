@@ -69,13 +69,13 @@ def is_admin(request):
 
 def create_app():
     app = Flask(__name__)
-    url = os.environ.get("SHOP_DATABASE", f"sqlite:///{os.path.abspath('shop.db')}")
+    url = os.environ.get("SHOP_DATABASE", "sqlite:///shop.db")
     app.config.update(SQLALCHEMY_DATABASE_URI=url, CURRENCY="EUR")
     db.init_app(app)
     with app.app_context():
         db.create_all()
         db.engine.dispose()  # a server may fork after this
     app.register_blueprint(shop)
-    jobs.configure(url=url)
+    jobs.configure(url=url)  # the jobs share the app's database
     init_app(app, jobs, authorize=is_admin)
     return app

@@ -1,5 +1,7 @@
 """Sidework in a Flask application."""
 
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ from werkzeug import Response
 from sidework import hosting
 from sidework.app import Sidework
 from sidework.loading import attach
+from sidework.store.location import Location
 from sidework.values.errors import Conflict
 from sidework.web.mount import Mount, without_body
 
@@ -34,9 +37,19 @@ def init_app(
     mount = Mount(app, jobs, authorize, prefix, lifespan=False)
     app.extensions["sidework"] = jobs
     attach(app, jobs)
+    _share_database(app, jobs)
     _give_context(app, jobs)
     _serve_pages(app, mount)
     app.cli.add_command(_Commands(jobs))
+
+
+def _share_database(app: Flask, jobs: Sidework) -> None:
+    """Flask-SQLAlchemy looks for a relative SQLite path in the instance folder. The same URL is to mean that file."""
+    url = jobs.settings.url
+    shared = "flask_sqlalchemy" in sys.modules and url == app.config.get("SQLALCHEMY_DATABASE_URI")
+    if shared and jobs.location.engine == "sqlite":
+        path = os.path.join(app.instance_path, url.partition(":///")[2].partition("?")[0])
+        jobs.configure(url=Location("sqlite", path).url)
 
 
 class _InApp:

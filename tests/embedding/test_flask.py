@@ -2,6 +2,7 @@ import sys
 
 import flask
 import pytest
+from flask_sqlalchemy import SQLAlchemy
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from sidework import Conflict, InvalidArguments, InvalidValue
@@ -114,6 +115,23 @@ def test_flask_commands_run_no_jobs(make_app, spawn):
     assert (shell.wait(), listing.wait()) == (0, 0)
     assert job.id in listing.output
     assert job.status().state == "ready"
+
+
+@pytest.mark.only("sqlite")
+def test_flask_sqlalchemys_relative_url_means_its_file(jobs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    app = flask.Flask(__name__, instance_path=str(tmp_path / "instance"))
+    app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///shop.db"
+    db = SQLAlchemy(app)
+    jobs.configure(url=app.config["SQLALCHEMY_DATABASE_URI"])
+    init_app(app, jobs)
+    with app.app_context():
+        jobs.named("ship", connection=db.session).enqueue()
+        assert db.session.scalar(db.text("SELECT count(*) FROM sidework_jobs")) == 1  # before any commit
+        db.session.commit()
+        db.engine.dispose()
+    assert len(jobs.find()) == 1
+    assert not (tmp_path / "shop.db").exists()
 
 
 def test_the_pages_are_closed_by_default_and_leave_other_paths_alone(app, jobs):
