@@ -12,9 +12,12 @@ from contextlib import ExitStack
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import datetime
+from email import message_from_string, policy
+from email.message import EmailMessage
 from typing import Any, Self
 
 from sidework.app import Sidework
+from sidework.mail.tasks import is_mail
 from sidework.store.claims import BEGUN, Claimed, Survey
 from sidework.store.lanes import LAST_PLACE, Lane
 from sidework.tasks.attempt import Attempt
@@ -81,6 +84,9 @@ class Sandbox:
             exits.callback(store.workers.remove, self._id)
             exits.callback(self._membership.lapse)
             exits.callback(self.jobs.stop)
+            # One loop for all `async def` jobs, as in a worker: a pool's connections belong to the loop that made them.
+            self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+            exits.callback(self._loop.close)
             self._exits = exits.pop_all()
         capture_logs()
         return self
@@ -115,6 +121,11 @@ class Sandbox:
             arguments = known.signature.by_name(*known.signature.decode(text)) if known else readable_arguments(text)
             calls.append(Call(found[status.id], status.task, arguments, status))
         return calls
+
+    def mail(self) -> list[EmailMessage]:
+        """The stored messages, oldest first, whether or not their jobs have run."""
+        contents = (call.arguments["content"] for call in self.enqueued() if is_mail(call.task))
+        return [message_from_string(content.replace("\r\n", "\n"), policy=policy.default) for content in contents]
 
     # The clock
 
@@ -155,11 +166,14 @@ class Sandbox:
         """
         ran = []
         for attempt in self._attempts(during, check, limit):
-            if attempt.definition.is_async and asyncio._get_running_loop():
+            if not attempt.definition.is_async:
+                Context().run(runner.run, attempt)
+            elif not asyncio._get_running_loop():
+                self._loop.run(runner.run_async(attempt), context=Context())
+            else:
                 self._settler.hand_back([attempt])
                 self._settler.settle()
                 raise Conflict(f"{attempt.task} is async, and so is this test. Use `await sandbox.arun()`.")
-            Context().run(runner.run, attempt)
             ran.append(Job[Any](self.jobs, attempt.id))
         return ran
 

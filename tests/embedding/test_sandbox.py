@@ -159,6 +159,21 @@ def test_async_jobs_run_on_the_loop_of_an_async_test(sidework, jobs):
     assert sidework.run() == [job]
 
 
+def test_async_jobs_of_a_plain_test_share_a_loop_as_in_a_worker(sidework_app, url):
+    loops = []
+
+    @sidework_app.schedule(Every("30m"))
+    async def use_a_pool():
+        loops.append(asyncio.get_running_loop())
+
+    with Sandbox(sidework_app, url=url) as sandbox:
+        sandbox.run("30m")
+        sandbox.run("30m")
+    first, second = loops
+    assert first is second
+    assert first.is_closed()
+
+
 def test_an_app_factory_cannot_lead_back_to_the_real_database(sidework_app, tmp_path):
     with Sandbox(sidework_app):
         sidework_app.configure(url=f"sqlite:///{tmp_path}/live.db", embedded=True, threads=7)
@@ -173,7 +188,10 @@ def test_an_app_factory_cannot_lead_back_to_the_real_database(sidework_app, tmp_
 def test_mail_goes_to_the_console(sidework_app, capsys):
     sidework_app.configure(smtp=f"smtp://127.0.0.1:{free_port()}", mail_from="shop@example.com")
     with Sandbox(sidework_app) as sandbox:
-        job = sidework_app.mail.send(to="ann@example.com", subject="Welcome", text="Hello")
+        job = sidework_app.mail.send(to="ann@example.com", subject="Welcome", text="Grüße\nShop")
+        sidework_app.enqueue("no mail")
+        [message] = sandbox.mail()
+        assert (message["To"], message.get_content().strip()) == ("ann@example.com", "Grüße\nShop")
         sandbox.run()
         assert job.status().state == "succeeded"
     assert "Subject: Welcome" in capsys.readouterr().out
