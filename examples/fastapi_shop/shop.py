@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import asynccontextmanager
 from hmac import compare_digest
 
 from fastapi import FastAPI, HTTPException, Request
@@ -12,16 +11,8 @@ from pydantic import BaseModel
 from sidework import JobNotFound, Sidework, current_job
 from sidework.fastapi import init_app
 
-jobs = Sidework()
-
-
-@asynccontextmanager
-async def lifespan(app: FastAPI):
-    app.state.supplier = asyncio.Semaphore(2)  # stands for a pool or a client that belongs to this event loop
-    yield
-
-
-app = FastAPI(lifespan=lifespan)
+app, jobs = FastAPI(), Sidework()
+supplier = asyncio.Semaphore(2)  # stands for a pool or a client; made on import, so `sidework worker` has it too
 
 
 class Basket(BaseModel):
@@ -32,7 +23,7 @@ class Basket(BaseModel):
 async def work_out_quote(basket: Basket) -> int:
     cents = 0
     for item in current_job().track(basket.items):
-        async with app.state.supplier:
+        async with supplier:
             cents += await asyncio.sleep(0.1, result=100 * len(item))
     return cents
 

@@ -1,6 +1,9 @@
 import base64
 import json
+import sys
 from pathlib import Path
+
+import pytest
 
 from support import wait_for
 from support.servers import serve
@@ -23,8 +26,11 @@ def test_the_flask_shop(spawn, url):
     check_pages(site)
 
 
-def test_the_fastapi_shop(spawn, url):
-    env = {"SIDEWORK_URL": url, "SHOP_PASSWORD": "sesame"}
+@pytest.mark.parametrize("embedded", ["true", "false"])
+def test_the_fastapi_shop(spawn, url, embedded):
+    env = {"SIDEWORK_URL": url, "SIDEWORK_EMBEDDED": embedded, "SHOP_PASSWORD": "sesame"}
+    if embedded == "false":
+        spawn(sys.executable, "-m", "sidework", "worker", "shop", cwd=EXAMPLES / "fastapi_shop", env=env)
     site = serve(spawn, "uvicorn", "shop:app", cwd=EXAMPLES / "fastapi_shop", env=env).wait_until_listening()
     quote = json.loads(site.post("/quotes", '{"items": ["tea", "milk"]}', {"Content-Type": "application/json"}).text)
     assert wait_for(lambda: json.loads(site.get(f"/quotes/{quote['id']}").text)["cents"]) == 700
