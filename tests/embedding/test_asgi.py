@@ -104,6 +104,15 @@ def test_a_failed_start_up_runs_no_job(make_app, spawn):
     assert job.status().attempts == 0
 
 
+@pytest.mark.only("sqlite")
+def test_a_failure_sent_before_the_app_has_listened_reaches_the_server(make_app, spawn):
+    failing = 'await send({"type": "lifespan.startup.failed", "message": "no pool"})'
+    app = make_app(WITHOUT_LIFESPAN.replace('assert scope["type"] == "http"', failing))
+    site = serve(spawn, "uvicorn", "shop:app", cwd=app.folder)
+    assert site.process.wait() != 0
+    assert "no pool" in site.process.output
+
+
 def client_of(app, root_path=""):
     return httpx.AsyncClient(transport=httpx.ASGITransport(app, root_path=root_path), base_url="http://shop")
 

@@ -33,6 +33,9 @@ SERVERS = [
     case(FLASK, "gunicorn -k gevent"),
     case(FLASK, "gunicorn -k gevent --preload"),
     case(FASTAPI, "gunicorn -k asgi --preload"),
+    case(FASTAPI, "gunicorn -k uvicorn.workers.UvicornWorker"),
+    case(FASTAPI, "gunicorn -k uvicorn.workers.UvicornWorker --preload"),
+    case(FASTAPI, "daphne", 1),
     case(FASTAPI, "uvicorn", 1, lean=True, name="uvicorn_alone"),
     case(FASTAPI, "uvicorn"),
     case(FASTAPI, "uvicorn --lifespan off"),
@@ -117,11 +120,13 @@ def test_no_tick_is_lost_or_doubled_as_workers_are_recycled_and_killed(make_app,
 def test_after_an_edit_only_the_new_code_runs_jobs(make_app, spawn):
     app = make_app(FLASK)
     start(app, spawn, "flask", ["--debug"], 1)
-    old = wait_for_workers(app.jobs, 1)
+    old, job = wait_for_workers(app.jobs, 1), app.long.enqueue()
+    app.ledger.wait_for("long")
     path = app.folder / "shop.py"
     path.write_text(path.read_text().replace('"first"', '"the second"'))
     wait_for_workers(app.jobs, 1, besides=old)
     assert app.edition.enqueue().result(30) == "the second"
+    assert job.attempts()[0].outcome == "interrupted"
 
 
 @pytest.mark.slow
@@ -184,9 +189,64 @@ def test_loading_an_app_or_calling_it_opens_and_starts_nothing(make_app, tmp_pat
 
 
 @pytest.mark.only("sqlite")
+@pytest.mark.parametrize("server", ["waitress", "flask"])
+def test_a_server_that_does_not_handle_sigterm_hands_back_before_it_dies(make_app, spawn, server):
+    forking = """
+@jobs.task
+def fork() -> int:
+    if not (child := os.fork()):
+        time.sleep(60)
+        os._exit(0)
+    os.kill(child, 15)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+"""
+    app = make_app(FLASK + forking, grace="5s")
+    site = start(app, spawn, server, [], 1).wait_until_listening()
+    job = app.long.enqueue()
+    app.ledger.wait_for("long")
+    assert site.get("/pid").status == 200
+    assert app.fork.enqueue().result(30) == -signal.SIGTERM
+    assert site.process.terminate() == -signal.SIGTERM
+    assert [attempt.outcome for attempt in job.attempts()] == ["interrupted"]
+    assert (job.status().state, app.jobs.workers()) == ("ready", [])
+
+
+@pytest.mark.slow
+@pytest.mark.servers
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("command", ["daphne", "granian --interface asgi", "hypercorn", "uvicorn --lifespan off"])
+def test_an_async_job_runs_on_the_servers_loop_and_may_end_within_the_grace(make_app, spawn, command):
+    lasting = """
+import asyncio
+
+@app.get("/loop")
+async def loop():
+    return str(id(asyncio.get_running_loop()))
+
+@jobs.task
+async def last() -> str:
+    ledger.write("last")
+    while jobs.is_running:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.2)
+    return await loop()
+"""
+    app = make_app(FASTAPI + lasting)
+    server, *flags = command.split()
+    job, site = app.last.enqueue(), start(app, spawn, server, flags, 1)
+    app.ledger.wait_for("last")
+    loop = site.wait_until_listening().get("/loop").text
+    site.stop()
+    assert job.result(0) == loop
+
+
+@pytest.mark.only("sqlite")
 def test_signal_handlers_stay_the_servers(make_app, spawn):
     handlers = """
 import signal
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
 def handlers():
     return [signal.getsignal(number) for number in signal.valid_signals()]

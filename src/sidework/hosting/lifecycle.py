@@ -47,10 +47,6 @@ def enrolled(*, with_lifespan: bool = True) -> list[Sidework]:
     return [jobs for jobs, lifespan in list(_enrolled.items()) if with_lifespan or not lifespan]
 
 
-def has_lifespan(jobs: Sidework) -> bool:
-    return _enrolled.get(jobs, False)
-
-
 def serving(jobs: Sidework) -> None:
     """Call this on each request. Under a server that `embed` does not know, the first one starts the worker."""
     if jobs not in decided and not stack.is_test_client():
@@ -72,6 +68,12 @@ def start(jobs: Sidework, loop: "AbstractEventLoop | None" = None) -> bool:
             return False
         _stop_at_exit()
         return True
+
+
+def start_all(loop: "AbstractEventLoop | None" = None) -> None:
+    """An ASGI application's `async def` jobs get the server's loop."""
+    for jobs, lifespan in list(_enrolled.items()):
+        start(jobs, loop if lifespan else None)
 
 
 def _launch(jobs: Sidework, loop: "AbstractEventLoop | None") -> Callable[[], object]:
@@ -101,11 +103,11 @@ def stop_all() -> None:
 
 
 @contextmanager
-def hosted(*, with_lifespan: bool = True) -> Iterator[None]:
-    """Run the workers for as long as a server serves."""
+def hosted(*, with_lifespan: bool = True) -> Iterator[list[Sidework]]:
+    """Run the workers for as long as a server serves. Gives those that it has started."""
     started = [jobs for jobs in enrolled(with_lifespan=with_lifespan) if start(jobs)]
     try:
-        yield
+        yield started
     finally:
         stop(started)
 

@@ -39,12 +39,12 @@ async def join(jobs: Sidework, app: ASGIApp, scope: Scope, receive: Receive, sen
         return message
 
     async def start_and_send(message: Message) -> None:
-        nonlocal started
+        nonlocal started, takes_part
         if message["type"] == "lifespan.startup.complete":
             started = await asyncio.to_thread(lifecycle.start, jobs, asyncio.get_running_loop())
-        elif not takes_part:
-            return  # an application that takes every scope for a request
-        await send(message)
+        takes_part |= message["type"].startswith("lifespan.")
+        if takes_part:  # and is not an application that takes every scope for a request
+            await send(message)
 
     try:
         await app(scope, receive_and_stop, start_and_send)

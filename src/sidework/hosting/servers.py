@@ -1,7 +1,7 @@
 """Learning when each web server begins and ends serving in this process.
 
 WSGI has no event for that, and hooks in a server's configuration are what we spare our users. So this wraps the
-one method in which each server serves. The wrappers change nothing else, and signals stay the server's.
+one method in which each server serves. The wrappers change nothing else, and a server's signal handlers stay.
 """
 
 import dis
@@ -20,6 +20,7 @@ from typing import Any
 from sidework import system
 from sidework.hosting import lifecycle, stack
 from sidework.hosting.lifecycle import hosted, server
+from sidework.hosting.sigterm import before_sigterm
 from sidework.tasks.host import log
 
 # With any of these, uWSGI ends single workers while it goes on serving.
@@ -39,7 +40,7 @@ def watch() -> None:
     if hypercorn := sys.modules.get("hypercorn.asyncio.run"):
         _wrap(hypercorn, "worker_serve", _hypercorn)
     if daphne := sys.modules.get("daphne.server"):
-        _wrap(daphne.Server, "run", _serve_without_lifespan)
+        _wrap(daphne.Server, "run", functools.partial(_daphne, daphne))
     if loading := stack.call_of("granian._internal", "load_target"):
         _start_after(loading)
     if hasattr(uwsgi := sys.modules.get("uwsgi"), "worker_id"):  # uWSGI puts it there
@@ -62,12 +63,7 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _serve(serve: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with hosted():
-        return serve(*args, **kwargs)
-
-
-def _serve_without_lifespan(serve: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with hosted(with_lifespan=False):
+    with hosted() as started, before_sigterm(lifecycle.stop_all) if started else nullcontext():
         return serve(*args, **kwargs)
 
 
@@ -82,8 +78,7 @@ def _socketserver(serve: Callable[..., Any], listener: Any, /, *args: Any, **kwa
             or hasattr(listener.application, "_sidework")  # see loading.attach
         )
     )
-    with hosted() if serves_the_app else nullcontext():
-        return serve(listener, *args, **kwargs)
+    return _serve(serve, listener, *args, **kwargs) if serves_the_app else serve(listener, *args, **kwargs)
 
 
 @functools.cache
@@ -118,9 +113,7 @@ async def _uvicorn_main_loop(main_loop: Callable[..., Any], uvicorn: Any) -> Non
     """For applications with no lifespan, and for `--lifespan off`."""
     import asyncio
 
-    for jobs in lifecycle.enrolled():
-        loop = asyncio.get_running_loop() if lifecycle.has_lifespan(jobs) else None
-        await asyncio.to_thread(lifecycle.start, jobs, loop)
+    await asyncio.to_thread(lifecycle.start_all, asyncio.get_running_loop())
     await main_loop(uvicorn)
     server.recycles_us = not uvicorn.should_exit
 
@@ -138,6 +131,15 @@ async def _uvicorn_shutdown(shutdown: Callable[..., Any], /, *args: Any, **kwarg
 async def _hypercorn(serve: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     with hosted(with_lifespan=False):
         await serve(*args, **kwargs)
+
+
+def _daphne(daphne: Any, run: Callable[..., Any], /, *args: Any) -> None:
+    """It runs no lifespan. Its loop turns until the triggers are done, so `async def` jobs can end in the grace."""
+    threads = importlib.import_module("twisted.internet.threads")
+    reactor = daphne.reactor
+    reactor.callWhenRunning(threads.deferToThread, lifecycle.start_all, reactor._asyncioEventloop)
+    reactor.addSystemEventTrigger("before", "shutdown", threads.deferToThread, lifecycle.stop_all)
+    run(*args)
 
 
 def _watch_uwsgi(uwsgi: Any) -> None:
@@ -161,8 +163,7 @@ def _watch_uwsgi(uwsgi: Any) -> None:
 def _uwsgi_forked(uwsgi: Any, earlier_hook: Callable[[], object]) -> None:
     earlier_hook()
     if uwsgi.worker_id():  # not a mule or a spooler
-        for jobs in lifecycle.enrolled():
-            lifecycle.start(jobs)
+        lifecycle.start_all()
 
 
 def _start_after(loading: FrameType) -> None:

@@ -7,7 +7,15 @@ from types import FrameType
 
 _TEST_RUNNERS = ("_pytest.", "unittest.main.", "unittest.case.", "django.test.runner.")
 _OUR_COMMANDS = ("sidework.cli.",)
-_TEST_CLIENTS = ("werkzeug.test.", "django.test.", "webtest.", "httpx.", "falcon.testing.", "starlette.testclient.")
+_TEST_CLIENTS = (
+    "werkzeug.test.",
+    "django.test.",
+    "webtest.",
+    "httpx.",
+    "httpx2.",
+    "falcon.testing.",
+    "starlette.testclient.",
+)
 
 
 def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
