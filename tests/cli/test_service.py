@@ -3,10 +3,13 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sidework import DatabaseError, Sidework
 from sidework.service import supervisor
+from sidework.service.database import wait_until_writable
 from sidework.service.sources import Sources
 from support import PATIENCE, wait_for
 
@@ -97,6 +100,34 @@ def test_an_unusable_database_ends_the_worker_at_the_start(make_app, tmp_path):
     worker = make_app("").worker("--processes", "2", url=f"sqlite:///{tmp_path}/notes.txt")
     assert worker.wait() == 4
     assert worker.output.count("notes.txt") == 1
+
+
+def test_a_database_that_is_down_is_waited_for_but_not_one_that_refuses(database, private_postgres, caplog):
+    def wait(url):
+        jobs = Sidework(url)
+        try:
+            wait_until_writable(jobs.store.driver)
+        finally:
+            jobs.close()
+
+    url = private_postgres.url
+    private_postgres.stop()
+    with ThreadPoolExecutor(4) as pool:
+        right = pool.submit(wait, url)
+        wrong = {
+            "authentication failed": pool.submit(wait, url.replace("@", "typo@")),
+            "does not exist": pool.submit(wait, f"{url}_typo"),
+            "typo": pool.submit(wait, f"{url}?typo=1"),
+        }
+        try:
+            wait_for(lambda: caplog.text.count("keeps trying") >= 3)
+            assert not right.done()
+        finally:
+            private_postgres.start()
+        right.result(PATIENCE)
+        for cause, waiting in wrong.items():
+            with pytest.raises(DatabaseError, match=cause):
+                waiting.result(PATIENCE)
 
 
 def test_an_error_in_the_app_keeps_its_traceback(make_app):

@@ -5,7 +5,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sidework import system
@@ -24,7 +24,8 @@ _NEVER = float("inf")
 class _Child:
     """sidework.service.process is the other end."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
+        environment = {**os.environ, SUPERVISED: "1"}
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment)
         assert self.process.stdin
         self._orders = self.process.stdin
@@ -71,11 +72,9 @@ class Supervisor:
         grace: float = _NEVER,
         burst: bool = False,
         sources: Sources | None = None,
-        environment: Mapping[str, str] | None = None,
     ) -> None:
         self.gave_up = False
         self._command, self._grace, self._burst, self._sources = command, grace, burst, sources
-        self._environment = {**os.environ, **(environment or {}), SUPERVISED: "1"}
         self._slots = [_Slot() for _ in range(processes)]
         self._leaving: list[_Child] = []
         self._stop_grace: float | None = None
@@ -135,7 +134,7 @@ class Supervisor:
             return False
         if not slot.child and time.monotonic() >= slot.start_at:
             try:
-                slot.child = _Child(self._command, self._environment)
+                slot.child = _Child(self._command)
             except OSError as error:
                 self._put_off(slot, f"A worker process could not start ({error})", lived=0)
         return True
