@@ -15,6 +15,7 @@ import pytest
 from sqlalchemy.orm import Session
 
 from sidework import InvalidArguments, JobFailed, TooLarge, UnstorableValue
+from sidework.testing import Sandbox
 from support import PATIENCE
 
 LIMIT = 16 * 1024 * 1024
@@ -252,3 +253,25 @@ def test_a_retry_gets_the_arguments_as_they_were_at_enqueue(jobs):
     with jobs.running():
         job.result(PATIENCE)
     assert seen == [["fresh"], ["fresh"]]
+
+
+def test_text_that_a_database_refuses_still_ends_its_job_truly(jobs):
+    texts = ["nul \x00", "lone \ud800"]
+    give = jobs.task(lambda index: texts[index], name="give")
+
+    with jobs.running():
+        assert give.enqueue(0).result(PATIENCE) == texts[0]
+        with pytest.raises(JobFailed, match="UnstorableValue"):
+            give.enqueue(1).result(PATIENCE)
+
+
+@pytest.mark.only("sqlite")
+def test_the_sandbox_keeps_and_refuses_the_same_values(jobs):
+    echo = jobs.task(lambda cargo: cargo, name="echo")
+
+    with Sandbox(jobs) as sandbox:
+        many = echo.enqueue_many((value,) for value in STANDARD)
+        sandbox.run()
+        assert repr([job.result(0) for job in many]) == repr(STANDARD)
+        with pytest.raises(UnstorableValue):
+            echo.enqueue(LINE)

@@ -152,3 +152,13 @@ def test_enqueueing_beside_ones_own_write_lock_names_the_remedy(jobs, count_orde
     assert time.monotonic() - began < LOCK_PATIENCE / 2
     connection.commit()
     assert ids(jobs) == set()
+
+
+def test_without_connection_a_job_outlives_the_callers_failure(jobs, count_orders, url):
+    with pytest.raises(ZeroDivisionError), closing(connect(url)) as connection, connection:
+        job = count_orders.enqueue()
+        connection.execute("INSERT INTO orders VALUES (1)")
+        raise ZeroDivisionError
+
+    with jobs.running():
+        assert job.result(PATIENCE) == 0

@@ -57,3 +57,18 @@ def test_retrying_a_job_whose_key_is_taken_names_the_holder(jobs):
     twin.cancel()
     failed.retry()
     assert sync.enqueue() == failed
+
+
+def test_a_job_keeps_its_key_while_it_runs_and_through_its_retries(jobs):
+    holders = []
+
+    @jobs.task(retries=1, backoff=0)
+    def sync():
+        holders.append(sync.using(unique="sync:acme").enqueue())
+        if len(holders) == 1:
+            raise OSError("try again")
+
+    job = sync.using(unique="sync:acme").enqueue()
+    with jobs.running():
+        job.result(PATIENCE)
+    assert holders == [job, job] and jobs.find() == [job]

@@ -1,9 +1,11 @@
 """Progress and logs of a running job."""
 
+import itertools
 import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -161,3 +163,22 @@ def test_threads_that_are_given_the_context_belong_to_the_job(jobs):
         job = spread.enqueue()
         assert job.result(PATIENCE) == {job.id}
     assert job.logs()[1].count("part") == 200
+
+
+@pytest.mark.only("sqlite")
+def test_a_tight_loop_of_reports_makes_few_writes(jobs, monkeypatch):
+    writes, claims = [], jobs.store.claims
+    save = claims.save_notes
+    monkeypatch.setattr(claims, "save_notes", lambda *args, **kwargs: writes.append(1) or save(*args, **kwargs))
+
+    @jobs.task
+    def count():
+        for number in itertools.count():
+            current_job().progress(number)
+            if len(writes) >= 4:
+                return
+
+    with jobs.running():
+        (job := count.enqueue()).result(PATIENCE)
+    status = job.status()
+    assert status.finished_at - status.started_at > timedelta(seconds=0.2)  # for four writes, at ten a second
