@@ -8,6 +8,7 @@ from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
+from sidework import QueueFull
 from support import PATIENCE, sql
 
 DRIVERS = {"sqlite": ["sqlite"], "postgres": ["postgresql+psycopg", "postgresql+psycopg2"]}
@@ -126,3 +127,14 @@ def test_on_the_same_database_the_job_is_part_of_the_transaction_itself(jobs, ec
         with Session(engine_for(url, driver)) as session:
             echo.using(connection=session).enqueue()
             assert session.scalar(text("SELECT count(*) FROM sidework_jobs")) == 1
+
+
+def test_a_full_queue_refuses_before_the_other_databases_commit_and_never_after(make_jobs, other_url):
+    jobs = make_jobs(max_pending=1)
+    with Session(engine_for(other_url, "sqlite")) as session:
+        promised = jobs.named("echo", connection=session).enqueue()
+        last = jobs.enqueue("echo")
+        with pytest.raises(QueueFull):
+            jobs.named("echo", connection=session).enqueue()
+        session.commit()
+    assert ids(jobs) == {promised.id, last.id}

@@ -12,7 +12,7 @@ from sidework.django.testruns import Undo, is_in_test_case, is_test_run
 from sidework.store.guests import Guest, guest_if_ours
 from sidework.store.intake import Order, store_order
 from sidework.store.parts import Store
-from sidework.store.transactions import Transaction, as_transaction, check_deferrable
+from sidework.store.transactions import Transaction, as_transaction, deferred
 from sidework.values.errors import InvalidValue
 
 
@@ -56,8 +56,7 @@ class Atomic(Transaction):
                 "Autocommit is off on a database that is not Sidework's, so there is no telling when this "
                 "transaction commits. Enqueue after the commit, or leave autocommit on and use atomic()."
             )
-        check_deferrable(order)
-        _after_all_commit(held, lambda: store.intake.store(order, cap))
+        _after_all_commit(held, deferred(store, order, cap))
         return order.id
 
     async def astore(self, store: Store, order: Order, cap: int | None) -> str:

@@ -74,9 +74,13 @@ def _inside(transaction: SessionTransaction | None, outer: SessionTransaction) -
     return transaction is outer
 
 
-def after_commit(session: Session, action: Callable[[], object], *, on_event_loop: bool) -> None:
+def after_commit(session: Session, action: Callable[[], object]) -> None:
     if _Deferred not in session.info:
         session.info[_Deferred] = _Deferred(session)
     within = session.get_nested_transaction() or session.get_transaction() or session.begin()
-    off_loop = (lambda: await_only(asyncio.to_thread(action))) if on_event_loop else action
-    session.info[_Deferred].actions.append((within, off_loop))
+    session.info[_Deferred].actions.append((within, action))
+
+
+def call_off_loop(action: Callable[[], object]) -> object:
+    """For code that an AsyncSession runs on the event loop."""
+    return await_only(asyncio.to_thread(action))

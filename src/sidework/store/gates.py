@@ -68,8 +68,8 @@ SELECT keys.value,
     ELSE 0 END,
     (SELECT CAST(coalesce(sum(jobs), 0) AS bigint) {_IN_WINDOW}),
     (SELECT min(expires_at) {_IN_WINDOW}) - @now,
-    (SELECT place FROM sidework_jobs WHERE task = :task AND state = 'ready' AND {_KEYED} AND limit_key = keys.value
-     ORDER BY limit_key, place LIMIT 1)
+    (SELECT place FROM sidework_jobs WHERE task = :task AND state = 'ready' AND {_KEYED}
+     AND limit_key = keys.value || ''  /* or SQLite 3.54 sorts the key's backlog */ ORDER BY limit_key, place LIMIT 1)
 FROM @values(keys)"""
 
 _PASSED = "EXISTS (SELECT 1 FROM sidework_gates WHERE task = :task AND claim = :claim)"

@@ -150,6 +150,11 @@ def store_order(db: Executor, order: Order, cap: int | None) -> str:
     return _commit(db, tuple(script), params, order)
 
 
+def check_room(db: Executor, count: int, cap: int | None) -> None:
+    if cap is not None and not db.read(f"SELECT {_HAS_ROOM}", {"count": count, "cap": cap})[0][0]:
+        raise QueueFull(f"Adding {count:,} to the pending jobs would pass max_pending={cap:,}.")
+
+
 def _commit(db: Executor, script: tuple[str, ...], params: dict[str, Any], order: Order) -> str:
     while True:
         try:
@@ -159,8 +164,7 @@ def _commit(db: Executor, script: tuple[str, ...], params: dict[str, Any], order
             return order.id
         for (holder,) in db.read(_HOLDER, params):
             return order.id if holder == params["first_id"] else str(holder)
-        if params["cap"] is not None and not db.read(f"SELECT {_HAS_ROOM}", params)[0][0]:
-            raise QueueFull(f"Adding {params['count']:,} to the pending jobs would pass max_pending={params['cap']:,}.")
+        check_room(db, params["count"], params["cap"])
         # What stood in the way has just finished.
 
 

@@ -1,13 +1,14 @@
 """Storing an order as part of the application's transaction, whichever library holds that."""
 
+import operator
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
-from functools import singledispatch
+from collections.abc import Awaitable, Callable
+from functools import partial, singledispatch
 from typing import Any
 
 from sidework.store.guests import Bridge, is_async, libraries_of, raw_guest
-from sidework.store.intake import Order, store_order
+from sidework.store.intake import Order, check_room, store_order
 from sidework.store.parts import Store
 from sidework.values.errors import InvalidArguments, InvalidValue
 
@@ -28,13 +29,15 @@ def as_transaction(connection: object) -> Transaction | None:
     return connection if isinstance(connection, Transaction) else None
 
 
-def check_deferrable(order: Order) -> None:
-    """Whether the order can wait for the commit of a transaction on another database."""
+def deferred(store: Store, order: Order, cap: int | None) -> Callable[[], object]:
+    """What stores the order once a transaction on another database has committed. It is too late to refuse then."""
     if order.unique_key:
         raise InvalidValue(
             "unique= cannot go with a transaction on another database: which job holds the key is not known "
             "until after the commit. Enqueue it then, without connection=."
         )
+    check_room(store.driver, len(order.payloads), cap)
+    return lambda: store.intake.store(order, None)
 
 
 def store_within(store: Store, connection: Any, order: Order, cap: int | None) -> str:
@@ -61,8 +64,9 @@ def _store(
     target: Any = alchemy.unwrap(connection)
     if guest := alchemy.alchemy_guest(store.driver, target):
         return store_order(guest, order, cap)
-    check_deferrable(order)
-    alchemy.after_commit(target, lambda: store.intake.store(order, cap), on_event_loop=on_event_loop)
+    call: Any = alchemy.call_off_loop if on_event_loop else operator.call
+    storing = call(partial(deferred, store, order, cap))
+    alchemy.after_commit(target, lambda: call(storing))
     return order.id
 
 
