@@ -34,7 +34,7 @@ def test_workers_and_doctor_follow_what_is_running(cli, jobs):
 def test_doctor_names_an_overdue_schedule(cli, jobs):
     jobs.schedules.put("hourly", "some.task", "every 1h")
     jobs.store.driver.clock_shift = 7200
-    assert "hourly is overdue" in cli("doctor", code=1)
+    assert "'hourly' is overdue" in cli("doctor", code=1)
 
 
 @pytest.mark.only("postgres")

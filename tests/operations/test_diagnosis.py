@@ -24,7 +24,7 @@ def test_with_no_worker_schedules_fall_overdue(jobs):
     jobs.schedules.put("sweep", "sweep", Every("1m"))
     assert (verdict(jobs).level, kinds(jobs)) == ("critical", ["no_worker"])
     jobs.store.driver.clock_shift = 400
-    assert verdict(jobs).findings[1].message == "The schedule sweep is overdue."
+    assert verdict(jobs).findings[1].message == "The schedule 'sweep' is overdue."
     assert get_schedule(jobs, "sweep").state == "overdue"
     assert list(reasons(jobs, jobs.enqueue("sweep"))) == ["no_worker"]
 
@@ -81,7 +81,7 @@ def test_a_growing_backlog_and_a_stalled_worker_are_noticed(make_jobs):
         past.enqueue("slow")
         behind = verdict(jobs)
         release.set()
-    assert behind.message == "A backlog is growing in the queue default: a job has waited 3 minutes."
+    assert behind.message == "A backlog is growing in the queue 'default': a job has waited 3 minutes."
     assert (stalled.level, [finding.kind for finding in stalled.findings]) == ("critical", ["stalled"])
 
 

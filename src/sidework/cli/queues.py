@@ -35,7 +35,7 @@ def list_(jobs: Sidework, as_json: bool) -> None:
     rows = [
         (
             queue.name,
-            coloured("paused" if queue.paused else "open"),
+            coloured("paused" if queue.paused else "active"),
             *(queue.counts[state].value if queue.counts[state].exact else queue.counts[state] for state in states),
             queue.workers,
             describe(round(queue.wait)) if queue.wait and queue.wait >= 1 else None,

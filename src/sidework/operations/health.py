@@ -34,9 +34,10 @@ def verdict(jobs: Sidework) -> Verdict:
 
 
 def _listed(noun: str, names: Iterable[str]) -> tuple[str, list[str]]:
-    """Such as "tasks a, b, c and 2 more"."""
+    """Such as "tasks 'a', 'b', 'c' and 2 more"."""
     every = sorted(set(names))
-    *first, last = [*every[:3], f"{len(every) - 3} more"] if len(every) > 4 else every
+    quoted = [repr(name) for name in every]
+    *first, last = [*quoted[:3], f"{len(every) - 3} more"] if len(every) > 4 else quoted
     return f"{noun}s {', '.join(first)} and {last}" if first else f"{noun} {last}", every
 
 
@@ -50,7 +51,7 @@ def _workers(crew: Crew) -> Iterator[Finding]:
             "stalled",
             "critical" if len(stalled) == len(crew.live) else "warning",
             f"The {words} {'has' if len(stalled) == 1 else 'have'} stalled.",
-            "The process is suspended, or a job holds the interpreter. Restart it; give such a task isolated=True.",
+            "The process is suspended, or a job holds the interpreter. Restart it; give such a task `isolated=True`.",
             [worker.id for worker in stalled],
         )
 
@@ -68,12 +69,12 @@ def _strays(crew: Crew, lanes: list[Lane]) -> Iterator[Finding]:
         return
     if unknown := [task for task, _ in lanes if not crew.able(task)]:
         words, names = _listed("task", unknown)
-        advice = "Import the task's module in the worker. If it was renamed, put the old name in aliases=."
+        advice = "Import the task's module in the worker. If it was renamed, put the old name in `aliases=`."
         yield Finding("unknown_task", "warning", f"Jobs are waiting, but no worker knows the {words}.", advice, names)
     if unserved := [queue for task, queue in lanes if crew.able(task) and not crew.able(task, queue)]:
         words, names = _listed("queue", unserved)
         message = f"Jobs are waiting, but no worker serves the {words}."
-        yield Finding("unserved_queue", "warning", message, "Add it to a worker's --queues.", names)
+        yield Finding("unserved_queue", "warning", message, "Add it to a worker's `--queues`.", names)
 
 
 def _backlog(jobs: Sidework, waits: dict[Lane, int]) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ _LABEL = re.compile(r"""(?<![\w-])([A-Za-z_][\w-]{0,63})(?:["']?=|["']: ?|: | = 
 _STRING = r"""[bfru]{0,2}(?:"[^"\n]{0,4096}"|'[^'\n]{0,4096}')"""
 _LABELLED = re.compile(rf"""(?i){_STRING}|(?:bearer |basic )?[^\s&,;"')}}]+""")
 _NO_VALUE = re.compile(r"None|null|True|False|str|bytes|int|bool")  # as in a signature that an error quotes
-_SOURCE_LINES = re.compile(r"""(?m)^([ |]{2,80})File "[^"\n]*", line \d+.*\n((?:\1  .*\n)+)""")
+_SOURCE_LINES = re.compile(r"""(?m)^([ |]{2,80})File "[^"\n]*", line .*\n((?:\1  .*\n)+)""")
 _STRING_OR_NAME = re.compile(rf"{_STRING}|([A-Za-z_]\w*)")
 
 _LINK = re.compile(r"""(://[^\s/?#<>"]*)([^\s<>"]*[^\s<>"'.,;:!?)\]])?""")

@@ -53,4 +53,4 @@ def charts(periods: list[Period]) -> list[Chart]:
 
 def _round_above(value: float) -> float:
     unit: float = 10.0 ** floor(log10(value)) if value > 0 else 1
-    return next(step * unit for step in (1, 2, 3, 4, 5, 6, 8, 10) if step * unit >= value * 0.999999)
+    return next(step * unit for step in (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * unit >= value * 0.999999)
