@@ -226,6 +226,15 @@ def test_messages_of_the_older_api_and_parsed_ones_work_too():
         outbox.compose(older)
 
 
+def test_a_forwarded_message_keeps_its_addresses():
+    forwarded, ready = EmailMessage(), EmailMessage()
+    forwarded["From"], ready["To"] = f"José <{BOB}>", ANN
+    forwarded.set_content("é")
+    ready.add_attachment(forwarded)
+    (attachment,) = read(outbox.compose(ready)).iter_attachments()
+    assert attachment.get_content()["From"].addresses == (Address("José", addr_spec=BOB),)
+
+
 def test_the_size_limit_is_met_before_a_file_is_read_whole(tmp_path):
     with (tmp_path / "huge").open("w+b") as file:
         file.truncate(2**34)

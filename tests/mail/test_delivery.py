@@ -52,7 +52,15 @@ def test_mail_goes_over_tls_with_a_login_and_is_recorded(sending, mail_server):
 
 @sqlite_only
 @pytest.mark.parametrize(
-    "options", [{"security": "tls"}, {"security": None, "password": None}, {"password": "pä@s/s:%?"}], ids=str
+    "options",
+    [
+        {"security": "tls"},
+        {"security": None, "password": None},
+        {"password": "pä@s/s:%?"},
+        {"password": "pä", "auth_exclude_mechanism": ["PLAIN"]},
+        {"password": "long" * 120, "auth_exclude_mechanism": ["LOGIN"]},
+    ],
+    ids=["tls", "plain", "accented password", "accented password without PLAIN", "password longer than a command"],
 )
 def test_other_kinds_of_server(sending, make_mail_server, options):
     server = make_mail_server(**options)
@@ -177,6 +185,18 @@ def test_a_message_that_is_never_confirmed_is_sent_only_as_often_as_its_tries(se
     job = sending(mail_server.url(timeout="0.3s", tries=2)).mail.send(to=ANN)
     assert "without confirming" in wait_for_state(job, "failed").error
     assert len(mail_server.received) == 2
+
+
+@sqlite_only
+def test_a_message_that_is_cut_short_is_not_said_to_have_been_taken(sending):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        jobs = sending(f"smtp://127.0.0.1:{listener.getsockname()[1]}?tries=1")
+        job = jobs.mail.send(to=ANN, attachments=("big.bin", bytes(10_000_000)))
+        with listener.accept()[0] as line, line.makefile("rb") as commands:
+            for code in (220, 250, 250, 250, 354):
+                line.sendall(b"%d Go on\r\n" % code)
+                commands.readline()
+    assert "broke off before the end" in wait_for_state(job, "failed").error
 
 
 @sqlite_only

@@ -52,7 +52,7 @@ def portable(message: Message) -> Message:
     """A copy of a ready message or part, with any content that is binary or has long lines encoded."""
     message = copy.deepcopy(message)
     for part in message.walk():
-        _settle_headers(part)
+        _settle_headers(part, is_inner=part is not message)
         payload = part.get_payload()
         if isinstance(payload, str) and not _is_plain(payload):
             check_size(len(payload))
@@ -69,14 +69,14 @@ def flatten(body: Message) -> str:
     return text.getvalue()
 
 
-def _settle_headers(part: Message) -> None:
+def _settle_headers(part: Message, *, is_inner: bool) -> None:
     """Turn the part's headers into their final text: an `EmailMessage` keeps them decoded, as in a file's name."""
     headers = list(part.raw_items())
     for name, _ in headers:
         del part[name]
     part.policy = compat32
     for name, value in headers:
-        if name.lower().startswith("content-") and hasattr(value, "fold"):
+        if (is_inner or name.lower().startswith("content-")) and hasattr(value, "fold"):
             one_line(str(value), f"The header {name}")
             value = value.fold(policy=SMTP).partition(":")[2].strip()
         part.set_raw(name, value)

@@ -14,6 +14,7 @@ from sidework.values.errors import SideworkError
 from sidework.values.text import diagnostic
 
 _BLOCK = 64 * 1024  # the timeout holds for each block, so a large message survives a slow line
+_MAX_COMMAND = 510  # a longer login must follow on a line of its own (RFC 4954)
 _CLOSING = 421
 _LOGIN_WANTED = (530, 534, 535, 538)
 
@@ -40,6 +41,10 @@ class Reply(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.code} {self.text}" if self.code else self.text
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
 
 
 class Connection:
@@ -86,15 +91,24 @@ class Connection:
     def _log_in(self, smtp: smtplib.SMTP) -> None:
         if not isinstance(smtp.sock, ssl.SSLSocket):
             raise Unavailable("the server offers no STARTTLS, and a password is never sent without TLS")
-        if (self._account.user + self._account.password).isascii():
-            smtp.login(self._account.user, self._account.password)
+        user, password = self._account.user, self._account.password
+        if (user + password).isascii():
+            smtp.login(user, password, initial_response_ok=len(f"AUTH PLAIN {self._plain_login()}") <= _MAX_COMMAND)
             return
-        code, text = smtp.docmd("AUTH", f"PLAIN {self._plain_login()}")  # UTF-8 by RFC 4616, which smtplib lacks
+        # UTF-8 by RFC 4616, which smtplib lacks.
+        if "PLAIN" in smtp.esmtp_features.get("auth", "").upper().split():
+            lines = ["AUTH PLAIN", self._plain_login()]
+        else:
+            lines = ["AUTH LOGIN", _base64(user), _base64(password)]
+        for line in lines:
+            code, text = smtp.docmd(line)
+            if code != 334:
+                break
         if code != 235:
             raise smtplib.SMTPAuthenticationError(code, text)
 
     def _plain_login(self) -> str:
-        return base64.b64encode(f"\0{self._account.user}\0{self._account.password}".encode()).decode()
+        return _base64(f"\0{self._account.user}\0{self._account.password}")
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, smtplib.SMTPResponseException):
@@ -107,7 +121,7 @@ class Connection:
     def _reply(self, code: int, data: bytes | str) -> Reply:
         text = " ".join((data if isinstance(data, str) else data.decode(errors="replace")).split())
         if (password := self._account.password) and code != 250:  # a server may repeat what it was sent
-            for secret in (self._plain_login(), base64.b64encode(password.encode()).decode(), password):
+            for secret in (self._plain_login(), _base64(password), password):
                 text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "********", text)
         return Reply(code, diagnostic(text[:500], 500))
 
@@ -170,16 +184,18 @@ class Connection:
                 raise Unavailable(f"the server said: {reply}")
             return reply
         data = data.replace(b"\r\n.", b"\r\n..") + (b".\r\n" if data.endswith(b"\r\n") else b"\r\n.\r\n")
+        trouble = "The server broke off before the end of the message"
         try:
             for start in range(0, len(data), _BLOCK):
                 smtp.send(data[start : start + _BLOCK])
+            trouble = "The server took the message without confirming it"
             # Giving up now may mean a second copy, so this answer gets longer (section 4.5.3.2.6).
             smtp.sock.settimeout(2 * self._account.timeout)
             reply = self._reply(*smtp.getreply())
             smtp.sock.settimeout(self._account.timeout)
         except OSError as error:  # this counts as a try, so that the copies are few
             self.drop()
-            return Reply(0, f"The server took the message without confirming it: {self._explain(error)}")
+            return Reply(0, f"{trouble}: {self._explain(error)}")
         if reply.code == _CLOSING:
             raise Unavailable(f"the server said: {reply}")
         return reply
