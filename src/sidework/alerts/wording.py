@@ -23,16 +23,16 @@ _HEADINGS = {
 }
 _ADVICE = {
     FAILED: """Fix the cause, then run it again from the dashboard, or with:
-    sidework jobs retry {job}
+    {sidework} jobs retry {job}
 A failed job is kept until it is retried or deleted. To see them all:
-    sidework jobs list --state failed""",
+    {sidework} jobs list --state failed""",
     STOPPED: """It runs no more until it is resumed. Fix the cause, then resume it from the dashboard, or with:
-    sidework schedules resume {name}""",
+    {sidework} schedules resume {name}""",
     OVERDUE: """See that a worker has its task and a free thread, and that its queue is not paused:
-    sidework doctor
+    {sidework} doctor
 If a run hangs, cancel it, and consider a timeout= for its task.""",
-    STALLED: """It takes no jobs, and keeps those that it holds. It may be suspended, or cut off from the database, or
-a job may be holding the GIL, for which isolated=True is the cure. Restart the process: its jobs are then run again.""",
+    STALLED: """It takes no jobs. It may be suspended, or cut off from the database, or a job may be holding the GIL,
+for which isolated=True is the cure. Restart the process: its jobs are then run again.""",
 }
 
 
@@ -66,7 +66,8 @@ def _section(jobs: Sidework, kind: str, name: str, incident: Incident) -> str:
     parts = [f"{_heading(kind, name, incident)}\n{when}", incident.detail]
     if incident.job:
         parts.append(_job(jobs, incident.job, failed=kind in (FAILED, STOPPED)))
-    parts.append("What to do: " + _ADVICE[kind].format(job=incident.job, name=shlex.quote(name)))
+    command = getattr(jobs, "command", "sidework")  # a Django project has its own
+    parts.append("What to do: " + _ADVICE[kind].format(sidework=command, job=incident.job, name=shlex.quote(name)))
     return "\n\n".join(filter(None, parts))
 
 

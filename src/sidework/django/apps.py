@@ -3,9 +3,11 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.conf import settings
 from django.core import checks
 from django.core.signals import request_started, setting_changed
 from django.db.models.signals import post_migrate
+from django.utils.module_loading import import_string
 
 from sidework import hosting
 from sidework.django import jobs
@@ -22,6 +24,7 @@ class SideworkConfig(AppConfig):
         jobs.join_project()
         discover_tasks(jobs)
         checks.register(_check_database)
+        checks.register(_check_mail)
         post_migrate.connect(_after_migrate)
         setting_changed.connect(_after_override)
         request_started.connect(_on_request)
@@ -33,6 +36,20 @@ def _check_database(**_: Any) -> list[checks.CheckMessage]:
         jobs.store  # noqa: B018 - opens nothing
     except SideworkError as error:
         return [checks.Warning(str(error), id="sidework.W001")]
+    return []
+
+
+def _check_mail(**_: Any) -> list[checks.CheckMessage]:
+    """Or the mistake would first show at a customer's order, and with `fail_silently` only in the log."""
+    mailers = list(getattr(settings, "MAILERS", {}).values())
+    if settings.is_overridden("EMAIL_BACKEND"):  # merely reading it is deprecated from Django 6.1
+        mailers.append({"BACKEND": settings.EMAIL_BACKEND})
+    try:
+        for mailer in mailers:
+            if mailer.get("BACKEND") == "sidework.django.mail.EmailBackend":
+                import_string(mailer["BACKEND"])(**mailer.get("OPTIONS", {})).outbox()
+    except SideworkError as error:
+        return [checks.Warning(str(error), id="sidework.W002")]
     return []
 
 

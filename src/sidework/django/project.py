@@ -26,6 +26,8 @@ _NOWHERE = Location.parse(f"sqlite:///{os.devnull}")  # stands for a database th
 class ProjectSidework(Sidework):
     """It exists before Django's settings may, and reads them when the app is ready or they are first needed."""
 
+    command = "python manage.py sidework"  # as alerts advise it
+
     def __init__(self) -> None:
         self._joined = True  # so that the first `configure` leaves Django alone
         super().__init__()
