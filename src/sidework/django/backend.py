@@ -16,8 +16,8 @@ from django.utils import timezone
 
 from sidework.django import jobs
 from sidework.django.discovery import MARK, import_from_project
-from sidework.django.task_results import Origin, plain, result_from
-from sidework.django.task_runs import runner_for
+from sidework.django.task_results import NOTE, Origin, Raised, plain, result_from
+from sidework.django.task_runs import announce_end, runner_for
 from sidework.django.transactions import guest_in, open_transactions
 from sidework.store.dossiers import Dossier, read_dossier
 from sidework.store.intake import Order
@@ -26,6 +26,7 @@ from sidework.tasks.task import AnyTask
 from sidework.values.codec import dump
 from sidework.values.durations import Duration
 from sidework.values.errors import SideworkError
+from sidework.values.records import Event
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -145,3 +146,18 @@ def find_task(path: str) -> Task | None:
             if isinstance(backend := task_backends[alias], SideworkBackend):
                 backend.register(task)
     return _declared.get(path)
+
+
+@jobs.on("failed")
+@jobs.on("cancelled")
+def _announce_unheard_end(event: Event) -> None:
+    """For a job that could not send task_finished itself: it never began, or its process was killed."""
+    if not (event.job_id and (task := _declared.get(event.task))):
+        return
+    note = event.traceback and jobs.store.reads.note(event.job_id, f"{NOTE}:{event.attempt}")
+    if note and msgspec.json.decode(note, type=Raised).announced:
+        return
+    if dossier := _dossier(event.job_id):
+        result = result_from(jobs.store, dossier, task, jobs.tasks[event.task].signature)
+        if result.status == TaskResultStatus.FAILED:  # and has not been retried meanwhile
+            announce_end(result, cancelled=event.kind == "cancelled")

@@ -46,6 +46,7 @@ class Raised(msgspec.Struct, array_like=True):
 
     class_path: str
     worker: str
+    announced: bool  # by task_finished
 
 
 def plain(value: Any) -> Any:

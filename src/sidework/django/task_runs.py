@@ -2,13 +2,15 @@
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
-from django.tasks.signals import task_finished, task_started
+from django.tasks.signals import log_task_finished, task_finished, task_started
 from django.utils import timezone
 
 from sidework.django.task_results import NOTE, Raised, changed, class_path, plain, result_from
@@ -20,6 +22,23 @@ from sidework.values.errors import InvalidArguments
 from sidework.values.signals import Cancelled
 from sidework.worker.runner import failure_of
 from sidework.worker.settler import ending_of
+
+# Django logs every FAILED result as an error, and mails it to ADMINS. A cancel is none, and may be one of thousands.
+_cancelling = ContextVar("cancelling", default=False)
+logging.getLogger("django.tasks").addFilter(lambda _: not _cancelling.get())
+
+
+def announce_end(result: TaskResult, *, cancelled: bool = False) -> None:
+    token = _cancelling.set(cancelled)
+    try:
+        task_finished.send_robust(type(result.task.get_backend()), task_result=result)
+    finally:
+        _cancelling.reset(token)
+
+
+def _only_django_listens() -> bool:
+    """Its own receiver merely logs, and so needs no thread."""
+    return all(key[0] == id(log_task_finished) for key, *_ in task_finished.receivers)
 
 
 def runner_for(task: Task) -> Callable[..., Any]:
@@ -47,7 +66,10 @@ def runner_for(task: Task) -> Callable[..., Any]:
         except BaseException as error:
             await sync_to_async(this.failed)(error)  # unlike asend, this keeps sys.exc_info() for Django's log
             raise
-        await sync_to_async(this.succeeded)(value)
+        if _only_django_listens():
+            this.succeeded(value)
+        else:
+            await sync_to_async(this.succeeded)(value)
         return value
 
     runner: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
@@ -68,8 +90,7 @@ class _Run:
 
     def begin(self) -> None:
         self._result = self._attempt.patiently(self._read)
-        self._sender = type(self._result.task.get_backend())
-        task_started.send_robust(self._sender, task_result=self._result)
+        task_started.send_robust(type(self._result.task.get_backend()), task_result=self._result)
 
     def _read(self) -> TaskResult:
         attempt = self._attempt
@@ -84,17 +105,18 @@ class _Run:
         return self._task.func(*context, *result.args, **result.kwargs)
 
     def succeeded(self, value: Any) -> None:
-        self._finish(status=TaskResultStatus.SUCCESSFUL, _return_value=value)
+        announce_end(self._ended(status=TaskResultStatus.SUCCESSFUL, _return_value=value))
 
     def failed(self, error: BaseException) -> None:
         attempt, failure = self._attempt, failure_of(error)
-        raised = Raised(class_path(type(error)), self._result.worker_ids[-1])
+        state = ending_of(attempt, failure).state
+        raised = Raised(class_path(type(error)), self._result.worker_ids[-1], state in ("failed", "cancelled"))
         note = (attempt.id, attempt.claim, f"{NOTE}:{attempt.attempt}", dump(raised))
         attempt.patiently(lambda: attempt.store.claims.save_notes([note], durable=False))
-        if ending_of(attempt, failure).state in ("failed", "cancelled"):  # and not to run again
+        if raised.announced:  # it is not to run again
             last = TaskError(exception_class_path=raised.class_path, traceback=failure.traceback or "")
-            self._finish(status=TaskResultStatus.FAILED, errors=[*self._result.errors, last])
+            result = self._ended(status=TaskResultStatus.FAILED, errors=[*self._result.errors, last])
+            announce_end(result, cancelled=state == "cancelled")
 
-    def _finish(self, **outcome: Any) -> None:
-        result = changed(self._result, finished_at=timezone.now(), **outcome)
-        task_finished.send_robust(self._sender, task_result=result)
+    def _ended(self, **outcome: Any) -> TaskResult:
+        return changed(self._result, finished_at=timezone.now(), **outcome)

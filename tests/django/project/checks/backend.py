@@ -1,6 +1,7 @@
 import asyncio
 import os
 import pickle
+import threading
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -13,12 +14,12 @@ from django.test import override_settings
 from django.utils import timezone
 from django.utils.safestring import mark_safe
 from shop import elsewhere
-from shop.elsewhere import OutOfStock, count, describe, echo, fail, overrun, third_time_lucky, unstorable
+from shop.elsewhere import OutOfStock, count, crash, describe, echo, fail, overrun, third_time_lucky, unstorable
 from shop.models import Order
 from shop.tasks import read
 
 from sidework import JobCancelled
-from sidework.django import jobs
+from sidework.django import jobs, task_runs
 from sidework.django.backend import SideworkBackend
 from support.waiting import wait_for
 
@@ -144,10 +145,34 @@ def test_a_timeout_isolates():
     assert finished(overrun.enqueue(60)).errors[0].exception_class is TimeoutError
 
 
-def test_a_cancelled_job_has_failed():
+def test_a_cancelled_job_has_failed_but_is_no_error_for_the_log(heard, caplog):
     result = echo.enqueue(1)
     jobs.job(result.id).cancel()
     assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", JobCancelled)
+    assert [each.errors for name, each in heard if name == "finished"] == [result.errors]
+    assert not [record for record in caplog.records if record.name == "django.tasks"]
+
+
+@pytest.mark.parametrize("failing", [crash, fail])
+def test_a_failure_is_announced_once_also_if_its_process_died(failing, heard):
+    result = finished(failing.enqueue())
+    jobs.stop()  # which waits for the hooks
+    assert [(each.id, each.status) for name, each in heard if name == "finished"] == [(result.id, "FAILED")]
+
+
+def test_an_async_task_needs_a_thread_at_its_end_only_for_a_receiver(monkeypatch):
+    hops, threads, real = [], [], task_runs.sync_to_async
+    monkeypatch.setattr(task_runs, "sync_to_async", lambda function: hops.append(function) or real(function))
+    finished(count.enqueue())
+    assert len(hops) == 1
+
+    def receive(**_):
+        threads.append(threading.current_thread().name)
+
+    signals.task_finished.connect(receive)
+    finished(count.enqueue())
+    signals.task_finished.disconnect(receive)
+    assert threads == ["sidework-orm"]
 
 
 def test_transactions():

@@ -56,6 +56,11 @@ def overrun(seconds):
     return os.getpid()
 
 
+@task(backend="hasty")
+def crash():
+    os._exit(3)
+
+
 @task(backend="immediate")
 def borrowed():
     return "lent"
