@@ -25,7 +25,7 @@ class Tracing:
     """Any wrapper slows every attempt, so this one withdraws if an attempt finds tracing off."""
 
     def __init__(self, host: Host) -> None:
-        self._wrappers = host.wrappers
+        self._host, self._wrappers = host, host.wrappers
         host.carriers.append(self._carry)
         self.stand_by()
 
@@ -50,7 +50,9 @@ class Tracing:
     def _wrap(self, job: CurrentJob) -> AbstractContextManager[None] | None:
         if _is_on():
             return _span(job)
-        if len(self._wrappers) == 1:  # among others it stays, since other threads may be going through the list
+        # Among others it stays, since other threads may be going through the list. So it does in an isolated job's
+        # process, where the module of a later task may yet set a provider.
+        if len(self._wrappers) == 1 and not self._host.workers_held_back:
             self._wrappers[:] = [wrapper for wrapper in self._wrappers if wrapper != self._wrap]
         return None
 

@@ -183,7 +183,6 @@ def test_overdue_is_emitted_once_for_all_workers_and_again_for_a_new_episode(mak
     wait_for(lambda: len(events) == 2)
 
 
-@pytest.mark.unpooled
 def test_a_wedged_loop_is_told_by_its_own_process(watched, mail_server, monkeypatch):
     monkeypatch.setattr("sidework.alerts.watch.BY_HAND_AFTER", 0.1)
     monkeypatch.setattr("sidework.store.workers.STALLED_AFTER", SECOND // 2)
@@ -199,15 +198,27 @@ def test_a_wedged_loop_is_told_by_its_own_process(watched, mail_server, monkeypa
     assert "has stalled" in stalled.message["Subject"]
 
 
-@pytest.mark.unpooled
-def test_a_suspended_worker_is_told_by_another(make_app, mail_server):
+def alert_of_a_suspended_worker(make_app, mail_server):
     limits = {"sidework.store.workers.STALLED_AFTER": SECOND, "sidework.worker.rescue.BEAT_EVERY": 0.2}
+    limits["sidework.worker.rescue.HEARTBEAT_LIMIT"] = 60
     app = make_app("", smtp=mail_server.url(), admins=[OPS], limits=limits)
     worker = app.worker()
     wait_for(app.jobs.workers)
     worker.signal(signal.SIGSTOP)
     app.jobs.start()
-    wait_for(lambda: any(f"process {worker.pid}" in subject for subject in subjects(mail_server)))
+    (mail,) = wait_for(lambda: [mail for mail in mail_server.received if f"process {worker.pid}" in mail.text])
+    return mail.text
+
+
+@pytest.mark.unpooled
+def test_a_suspended_worker_is_told_by_another(make_app, mail_server):
+    assert "It is alive" in alert_of_a_suspended_worker(make_app, mail_server)
+
+
+@pytest.mark.only("postgres")
+@pytest.mark.pooled
+def test_a_silent_worker_behind_a_pooler_is_told_too(make_app, mail_server):
+    assert "may also have died" in alert_of_a_suspended_worker(make_app, mail_server)
 
 
 def test_admins_without_a_mail_server_get_a_warning(make_jobs, caplog):

@@ -64,6 +64,22 @@ def test_the_trace_goes_from_the_request_through_every_attempt(make_app):
     assert app.ledger.values("tenant") == ["acme"]
 
 
+def test_an_isolated_process_finds_a_provider_that_was_set_after_its_first_job(make_app):
+    app = make_app(
+        TRACED
+        + """
+    @jobs.task(isolated=True)
+    def set_provider():
+        trace.set_tracer_provider(provider := TracerProvider())
+        provider.add_span_processor(Record())
+    """
+    )
+    app.worker("--threads", "1")
+    app.set_provider.enqueue().result(30)
+    app.apart.enqueue().result(30)
+    assert [span["name"] for span in app.ledger.values("span")] == ["shop.apart"]
+
+
 def test_without_a_provider_nothing_is_stored_or_wrapped(jobs, url):
     importlib.import_module("opentelemetry.trace")
     jobs.start()

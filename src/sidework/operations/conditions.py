@@ -14,6 +14,8 @@ from sidework.values.schedules import Stored, running_rule
 OVERDUE_AFTER = 60.0
 LOOK_EVERY = 5.0
 _MOST = 1000
+_ALIVE = "It is alive, and keeps the jobs that it holds."
+_UNKNOWN = "It connects through a pooler, so it may also have died. Any other worker will take over its jobs."
 
 
 class Condition(NamedTuple):
@@ -60,12 +62,15 @@ def _ago(now: int, then: int | None) -> str:
 
 
 def stalled_workers(store: Store) -> Found:
+    """Behind a pooler a stalled worker looks dead, so there every silent one counts."""
+    silent = [worker for worker in store.workers.all() if worker.stalled or not worker.alive]
+    pooled = {f"{pulse.id:016x}" for pulse in store.workers.pulses() if pulse.present is None} if silent else ()
     return {
         f"{worker.host}, process {worker.pid}": Condition(
-            f"It is alive, but its loop last turned at {worker.beat_at:%Y-%m-%d %H:%M:%S} UTC."
+            f"Its loop last turned at {worker.beat_at:%Y-%m-%d %H:%M:%S} UTC. {_ALIVE if worker.alive else _UNKNOWN}"
         )
-        for worker in store.workers.all()
-        if worker.stalled
+        for worker in silent
+        if worker.alive or worker.id in pooled
     }
 
 
