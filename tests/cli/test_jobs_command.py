@@ -70,10 +70,12 @@ def test_a_bad_enqueue_is_named_and_stores_nothing(cli, jobs, arguments, code, n
 
 
 def test_a_producer_without_the_code_enqueues_by_name(bare, jobs, url):
-    result = bare("jobs", "enqueue", "invoice", "--args", '["2027-01-31"]', "--kwargs", '{"amount": 3}', "--url", url)
+    result = bare(
+        "jobs", "enqueue", "invoice", "--args", '["2027-01-31"]', "--kwargs", '{"amount": 1.10}', "--url", url
+    )
     assert "unchecked" in result.stderr
     with jobs.running():
-        assert "Decimal('3')" in jobs.job(result.stdout.strip()).result(PATIENCE)
+        assert "Decimal('1.10')" in jobs.job(result.stdout.strip()).result(PATIENCE)
         assert "did you mean 'invoice'?" in bare("jobs", "enqueue", "invoce", "--url", url, code=3).output
         assert "did you mean 'invoice'?" in bare("jobs", "list", "--task", "invoce", "--url", url).output
         failed = bare("jobs", "enqueue", "invoice", "2027-01-31", "much", "--watch", "--url", url, code=1)

@@ -55,7 +55,11 @@ def start_task(
         text = dump({**{str(index): value for index, value in enumerate(args)}, **(kwargs or {})})
         _check_nesting(msgspec.json.decode(text))
         # The space keeps a caller's data from being read as the codec's own notation.
-        values, keywords = signature.decode(text.replace(MARK, "{ " + MARK[1:]))
+        text = text.replace(MARK, "{ " + MARK[1:])
+        values, keywords = signature.decode(text)
+        if task is None:  # as it was written, or a Decimal's digits would pass through a float
+            raw = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            values, keywords = list(raw.values())[: len(values)], {key: raw[key] for key in keywords}
         filled = signature.outline()[: len(values)]
         names = [each for each, kind, _ in filled if kind == Parameter.POSITIONAL_OR_KEYWORD]
         if len(names) == len(values):  # stored by name, they can be masked and named in errors without the code
@@ -66,9 +70,8 @@ def start_task(
     except RecursionError:
         raise InvalidField("args", _TOO_DEEP) from None
     except (InvalidArguments, msgspec.DecodeError, UnicodeError) as error:
-        key = named[1] if (named := _NAMED_ARGUMENT.search(str(error))) else "args"
-        field = crew.positions(name).get(key, key)
-        raise InvalidField(field, str(error).replace(f"Argument {key!r}", f"Argument {field!r}")) from None
+        field = named[1] if (named := _NAMED_ARGUMENT.search(str(error))) else "args"
+        raise InvalidField(field, str(error)) from None
 
 
 class _SomeDefault:

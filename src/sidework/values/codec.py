@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from sidework.values.errors import TooLarge, UnstorableValue
-from sidework.values.exact import Inexact, Patch, difference, mend, spell
+from sidework.values.exact import NATIVE, Inexact, Patch, difference, mend, spell
 
 MAX_BYTES = 16 * 1024 * 1024
 
@@ -111,11 +111,13 @@ class Codec:
 
     def _types_that_pass(self) -> frozenset[type]:
         """The types whose values are always their own JSON, and so need no trial run."""
+        if self._trusting:  # Raw is JSON that only the worker can read exactly, such as a long decimal
+            return NATIVE | {msgspec.Raw}
         if self._annotation is Any:
-            return frozenset({str, int, bool, type(None)})
+            return NATIVE
         options = getattr(self._annotation, "__args__", ()) if _is_union(self._annotation) else ()
         options = options or (type(None) if self._annotation is None else self._annotation,)
-        return frozenset(kind for kind in (str, int, bool, type(None)) if kind in options)
+        return frozenset(kind for kind in NATIVE if kind in options)
 
     def encode(self, value: object) -> str:
         return to_text(value if type(value) in self.passes else self.pack(value), self._subject)

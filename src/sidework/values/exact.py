@@ -57,7 +57,7 @@ def _spell_bytes(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-_NATIVE = frozenset({str, int, bool, type(None)})
+NATIVE = frozenset({str, int, bool, type(None)})
 _LEAVES: list[tuple[type, str, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (float, "float", repr, float),
     (complex, "complex", repr, complex),
@@ -76,7 +76,7 @@ _SPELLERS = {kind: (tag, spell) for kind, tag, spell, _ in _LEAVES}
 _READERS = {tag: read for _, tag, _, read in _LEAVES}
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_STANDARD = _NATIVE | {*_SPELLERS, *_COLLECTIONS.values(), *_MAPPINGS.values()}
+_STANDARD = NATIVE | {*_SPELLERS, *_COLLECTIONS.values(), *_MAPPINGS.values()}
 
 
 def spell(value: Any, depth: int = 0) -> Patch:
@@ -85,7 +85,7 @@ def spell(value: Any, depth: int = 0) -> Patch:
     kind = type(value)
     if kind not in _STANDARD:
         raise Inexact(value)
-    if kind in _NATIVE or (kind is float and math.isfinite(value)):
+    if kind in NATIVE or (kind is float and math.isfinite(value)):
         return ["json", value]
     if kind in _SPELLERS:
         tag, spell_leaf = _SPELLERS[kind]
@@ -130,7 +130,7 @@ def _differences(sent: Any, got: Any, depth: int) -> list[list[Any]]:
     ]
 
 
-_SIMPLE = _NATIVE | {float, date, UUID, Decimal}
+_SIMPLE = NATIVE | {float, date, UUID, Decimal}
 
 
 def _traits(value: Any) -> object:

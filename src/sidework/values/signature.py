@@ -103,7 +103,8 @@ class Signature:
                 codec = codecs[key]
                 values.append(codec.decode(bytes(raw).decode()) if patched else codec.decode_plain(raw))
         except (msgspec.ValidationError, AttributeError, IndexError) as error:
-            raise InvalidArguments(f"Argument {key!r} does not fit {self._name}: {error}") from None
+            name = self._positional[int(key)].name if key.isdigit() and int(key) < len(self._positional) else key
+            raise InvalidArguments(f"Argument {name!r} does not fit {self._name}: {error}") from None
         if positional == len(values):
             return values, {}
         return values[:positional], dict(zip(list(stored)[positional:], values[positional:], strict=True))
