@@ -13,6 +13,7 @@ from weakref import WeakSet
 from sidework.app import Sidework
 from sidework.tasks.host import Host
 from sidework.values.errors import InvalidValue
+from sidework.values.signature import signature_of
 
 _ATTACHED = "_sidework"
 _USUAL_APPS = ("app", "application")
@@ -124,7 +125,7 @@ def _is_factory(thing: object) -> bool:
     if not inspect.isfunction(thing) or inspect.iscoroutinefunction(thing):
         return False
     try:
-        inspect.signature(thing).bind()
+        signature_of(thing).bind()
     except TypeError:
         return False
     return True

@@ -90,7 +90,7 @@ class World(ExitStack):
         return False
 
     def revive(self):
-        """A worker that finds no database as it starts gives up. Restart it, as a service manager would."""
+        """A worker that starts on a full disk gives up. Restart it, as a service manager would."""
         for slot, worker in enumerate(self.workers):
             if not worker.alive:
                 assert worker.output.startswith("Error: Cannot use the database"), worker.output

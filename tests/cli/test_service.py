@@ -130,6 +130,18 @@ def test_a_database_that_is_down_is_waited_for_but_not_one_that_refuses(database
                 waiting.result(PATIENCE)
 
 
+def test_a_worker_may_be_started_before_its_database(make_app, private_postgres):
+    app = make_app('jobs.schedule("1h")(lambda: None)')
+    private_postgres.stop()
+    patient, stopped, burst = (app.worker(*flags, url=private_postgres.url) for flags in ([], [], ["--burst"]))
+    for worker in (patient, stopped):
+        worker.wait_for_output("keeps trying")
+    assert (stopped.terminate(), burst.wait()) == (0, 4)
+    private_postgres.start()
+    patient.wait_for_output("runs 1 task(s)")
+    assert patient.terminate() == 0
+
+
 def test_an_error_in_the_app_keeps_its_traceback(make_app):
     worker = make_app("import sys\nif 'worker' in sys.argv: 1 / 0").worker()
     assert worker.wait() == 1

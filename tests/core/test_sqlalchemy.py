@@ -138,3 +138,8 @@ def test_a_full_queue_refuses_before_the_other_databases_commit_and_never_after(
             jobs.named("echo", connection=session).enqueue()
         session.commit()
     assert ids(jobs) == {promised.id, last.id}
+
+
+def test_an_engines_url_can_be_given_as_it_is(make_jobs, jobs, url):
+    job = make_jobs(make_url(url)).enqueue("echo")
+    assert ids(jobs) == {job.id}

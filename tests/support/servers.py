@@ -29,7 +29,7 @@ COMMANDS = {
     "reloading-script": "{target} {port} {flags}",
 }
 
-# These die at once on SIGTERM, or pass it to no child. Ctrl-C is their way to stop.
+# These pass SIGTERM to no child. Ctrl-C is their way to stop.
 RELOADERS = ("flask", "runserver", "reloading-script")
 STOP_ON_INTERRUPT = ("waitress", "script", *RELOADERS)
 

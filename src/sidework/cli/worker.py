@@ -10,6 +10,7 @@ import click
 from sidework.app import Sidework
 from sidework.cli.common import APP_VARIABLE, duration, find_jobs, printable
 from sidework.loading import locate, no_such_module, without_workers
+from sidework.service.database import wait_until_writable
 from sidework.service.process import Lifetime, exit_within
 from sidework.service.sources import Sources
 from sidework.service.supervisor import Supervisor
@@ -68,6 +69,10 @@ def worker(
             return
         jobs = _prepared(find_jobs(app, url), grace)
         _set_up_logging(log_level)
+        if burst:  # whoever runs it is waiting for its end
+            check_writable(jobs.store.driver)
+        else:
+            wait_until_writable(jobs.store.driver)
         if processes and not lifetime.supervised:
             jobs.close()
             supervisor = Supervisor(_this_command(), processes=processes, grace=jobs.settings.grace, burst=burst)
@@ -84,7 +89,6 @@ def _prepared(jobs: Sidework, grace: float | None) -> Sidework:
     jobs.stop()  # a framework's own command line imports the application before we can hold its worker back
     if grace is not None:
         jobs.configure(grace=grace)
-    check_writable(jobs.store.driver)
     return jobs
 
 

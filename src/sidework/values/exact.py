@@ -57,7 +57,7 @@ def _spell_bytes(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-NATIVE = frozenset({str, int, bool, type(None)})
+NATIVE: frozenset[type] = frozenset({str, int, bool, type(None)})
 _LEAVES: list[tuple[type, str, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (float, "float", repr, float),
     (complex, "complex", repr, complex),

@@ -99,8 +99,13 @@ def _admins(value: object, name: str) -> tuple[str, ...]:
     return tuple(map(str, parse_addresses(value, name)))
 
 
+def _url(value: Any, _: str) -> object:
+    """An SQLAlchemy URL hides its password from `str`."""
+    return value.render_as_string(hide_password=False) if hasattr(value, "render_as_string") else value
+
+
 _READERS: dict[str, Callable[[Any, str], Any]] = {
-    "url": lambda value, _: value,
+    "url": _url,
     "threads": _count(1000),
     "coroutines": _count(100_000),
     "embedded": _embedded,
