@@ -5,7 +5,6 @@ import socket
 
 from sidework.alerts.pacing import Gathering, Incident
 from sidework.app import Sidework
-from sidework.mail.tasks import is_mail
 from sidework.operations.detail import job_detail
 from sidework.values.codec import dump
 from sidework.values.durations import plural
@@ -66,8 +65,7 @@ def _section(jobs: Sidework, kind: str, name: str, incident: Incident) -> str:
     parts = [f"{_heading(kind, name, incident)}\n{when}", incident.detail]
     if incident.job:
         parts.append(_job(jobs, incident.job, failed=kind in (FAILED, STOPPED)))
-    command = getattr(jobs, "command", "sidework")  # a Django project has its own
-    parts.append("What to do: " + _ADVICE[kind].format(sidework=command, job=incident.job, name=shlex.quote(name)))
+    parts.append("What to do: " + _ADVICE[kind].format(sidework=jobs.command, job=incident.job, name=shlex.quote(name)))
     return "\n\n".join(filter(None, parts))
 
 
@@ -76,8 +74,6 @@ def _job(jobs: Sidework, job_id: str, *, failed: bool) -> str:
         job = job_detail(jobs, job_id)  # masked, as on the dashboard
     except JobNotFound:
         return f"Job: {job_id} (since deleted)"
-    if is_mail(job.task):
-        job.arguments.pop("content", None)  # which is for its recipients
     lines = [f"Job: {job_id}", f"Task: {job.task}", f"Arguments: {diagnostic(dump(job.arguments), 1000)}"]
     if failed and (failures := [attempt for attempt in job.history if attempt.error]):
         lines += [f"Attempts: {job.attempts}", f"Error: {failures[-1].error}"]

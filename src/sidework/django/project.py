@@ -26,7 +26,7 @@ _NOWHERE = Location.parse(f"sqlite:///{os.devnull}")  # stands for a database th
 class ProjectSidework(Sidework):
     """It exists before Django's settings may, and reads them when the app is ready or they are first needed."""
 
-    command = "python manage.py sidework"  # as alerts advise it
+    command = "python manage.py sidework"
 
     def __init__(self) -> None:
         self._joined = True  # so that the first `configure` leaves Django alone

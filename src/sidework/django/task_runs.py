@@ -20,6 +20,7 @@ from sidework.tasks.current import current_job
 from sidework.values.codec import dump
 from sidework.values.errors import InvalidArguments
 from sidework.values.signals import Cancelled
+from sidework.values.signature import signature_of
 from sidework.worker.runner import failure_of
 from sidework.worker.settler import ending_of
 
@@ -73,7 +74,7 @@ def runner_for(task: Task) -> Callable[..., Any]:
         return value
 
     runner: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
-    parameters = list(inspect.signature(task.func, follow_wrapped=False).parameters.values())
+    parameters = list(signature_of(task.func, follow_wrapped=False).parameters.values())
     if task.takes_context and parameters[0].name == "context":  # a decorator may hide it in *args
         del parameters[0]
     runner.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

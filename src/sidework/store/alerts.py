@@ -66,7 +66,9 @@ _OLD_RUNS = """
 SELECT schedules.name, picked.id, picked.state, picked.enqueued_at, coalesce(picked.run_at, picked.enqueued_at)
 FROM sidework_schedules AS schedules CROSS JOIN @values(states)
 @picked(WHERE schedule = schedules.name AND state = states.value ORDER BY schedule, state, place LIMIT 1)
-WHERE schedules.paused IS NULL AND picked.enqueued_at < @now - :age ORDER BY schedules.name LIMIT :limit"""
+WHERE schedules.name @among(
+    SELECT schedule FROM sidework_jobs WHERE schedule IS NOT NULL AND finished_at IS NULL AND enqueued_at < @now - :age)
+  AND schedules.paused IS NULL AND picked.enqueued_at < @now - :age ORDER BY schedules.name LIMIT :limit"""
 
 
 class Alerts:

@@ -111,6 +111,8 @@ _INDEXES = (
     "INDEX sidework_jobs_stopping ON sidework_jobs (worker) WHERE stopping = 1",
     "UNIQUE INDEX sidework_jobs_tick ON sidework_jobs (schedule, scheduled_for) WHERE schedule IS NOT NULL",
     "INDEX sidework_jobs_runs ON sidework_jobs (schedule, state, place) WHERE schedule IS NOT NULL",
+    """INDEX sidework_jobs_open_runs ON sidework_jobs (enqueued_at, schedule)
+       WHERE schedule IS NOT NULL AND finished_at IS NULL""",
     """UNIQUE INDEX sidework_jobs_unique ON sidework_jobs (unique_key)
        WHERE unique_key IS NOT NULL AND finished_at IS NULL""",
     """INDEX sidework_jobs_keys ON sidework_jobs (task, state, limit_key, place)

@@ -25,6 +25,7 @@ every_host: "weakref.WeakSet[Host]" = weakref.WeakSet()
 
 
 class Host:
+    command = "sidework"  # how this application's operators call the command line
     workers_held_back = False  # in a process that loads the application for another purpose
 
     def __init__(self, **settings: Any) -> None:

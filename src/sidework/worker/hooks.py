@@ -33,13 +33,17 @@ class Hooks:
 
     def _work(self) -> None:
         due: dict[int, float] = {}
+        failing: set[int] = set()
         while True:
             for index, (every, chore) in enumerate(self._host.chores):
                 if due.get(index, 0) <= time.monotonic():
                     try:
                         chore()
+                        failing.discard(index)
                     except Exception as error:
-                        log.warning("%r did not finish: %s", chore, error)
+                        if index not in failing:
+                            log.warning("%r did not finish, and keeps trying: %s", chore, error)
+                        failing.add(index)
                     due[index] = time.monotonic() + every
             try:
                 event = self._events.get(timeout=max(min(due.values()) - time.monotonic(), 0) if due else 5)
