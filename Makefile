@@ -3,12 +3,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= $(VENV)-demo
+OLDEST_VENV ?= $(VENV)-oldest
 WORKERS ?= 4
 
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-pooled test-slow test-servers lint bench chaos soak
+.PHONY: demo test test-pooled test-slow test-servers test-oldest lint bench chaos soak
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/sidework demo $(ARGS)
@@ -27,6 +28,11 @@ test-slow: $(VENV)/.installed-test
 # Every web server in each of its modes. Installing uWSGI takes a C compiler.
 test-servers: $(VENV)/.installed-servers $(VENV)/.installed-uwsgi
 	$(PYTEST) -m servers $(ARGS)
+
+# The same tests, with each runtime dependency at the lowest version that pyproject.toml admits.
+test-oldest:
+	$(MAKE) $(OLDEST_VENV)/.lowered VENV=$(OLDEST_VENV)
+	$(MAKE) test VENV=$(OLDEST_VENV)
 
 # A thousand faults against both databases; and twenty calm minutes on each, watching for growth.
 chaos: $(VENV)/.installed-test
@@ -53,6 +59,12 @@ $(BIN)/python:
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable . --group $*
+	touch $@
+
+# A second step, since some test tools ask for newer versions than Sidework does.
+$(VENV)/.lowered: $(VENV)/.installed-test
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m uv pip install --upgrade --resolution lowest-direct --all-extras --requirements pyproject.toml
 	touch $@
 
 # The demo has an environment of its own, so that it runs on the base install alone.
