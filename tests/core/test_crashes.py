@@ -78,7 +78,7 @@ def test_no_acknowledged_job_is_lost_whenever_processes_are_killed(make_app, pro
         both.kill()
 
     with app.jobs.running():
-        wait_for(lambda: app.jobs.counts()["ready"] + app.jobs.counts()["running"] == 0)
+        wait_for(lambda: (counts := app.jobs.counts())["ready"] + counts["running"] == 0)
     assert set(app.ledger.values("acknowledged")) <= set(app.ledger.values("ran"))
     assert app.jobs.counts()["succeeded"] == len(set(app.ledger.values("ran")))
 

@@ -125,6 +125,7 @@ def test_postgres_walks_nothing_irrelevant(app, url, monkeypatch):
     with app.running():
         exercise(app)
         pile_up(app, url)
+        app.store.claims.running()  # clears the dead rows of the jobs so far
         monkeypatch.setattr(Link, "rows", measured(Link.rows))
         monkeypatch.setattr(Link, "changes", measured(Link.changes))
         exercise(app)

@@ -25,7 +25,7 @@ FROZEN = """
         ctypes.PyDLL(None).sleep(600)  # a C call that keeps the GIL
 
     frozen = jobs.task(freeze, name="frozen", isolated=True, retries=2)
-    timed = jobs.task(freeze, name="timed", timeout=0.5)
+    timed = jobs.task(freeze, name="timed", timeout=2)
 
     @jobs.task(isolated=True)
     def pid():

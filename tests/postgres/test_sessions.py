@@ -84,7 +84,13 @@ def test_an_option_may_hold_an_at_sign(option):
 
 
 @pytest.mark.parametrize(
-    "rest", ["shop@/shop?password=s3cret%zz", "shop@/shop?password=a&s3cret", "shop:s3cret%ab@/shop"]
+    "rest",
+    [
+        "shop@/shop?password=s3cret%zz",
+        "shop@/shop?password=a&s3cret",
+        "shop:s3cret%ab@/shop",
+        "shop@/shop?password=my s3cret",
+    ],
 )
 def test_a_url_that_cannot_be_read_is_not_echoed(rest):
     with pytest.raises(DatabaseError, match="URL is not valid") as refusal:

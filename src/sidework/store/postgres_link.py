@@ -5,6 +5,7 @@ stopped, or have a job that holds the GIL.
 """
 
 import os
+import re
 from typing import Any
 
 import psycopg
@@ -51,7 +52,8 @@ class Link:
             given = conninfo_to_dict(url)
         except (psycopg.ProgrammingError, UnicodeError) as error:
             # libpq quotes the part at fault, which may be a password.
-            raise psycopg.ProgrammingError(f"its URL is not valid: {str(error).partition(':')[0]}") from None
+            reason = re.split(':|(?: in)? "', str(error))[0]
+            raise psycopg.ProgrammingError(f"its URL is not valid: {reason}") from None
         options = {name: value for name, value in _CONNECTION_DEFAULTS.items() if name not in given}
         self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None, **options)
         self.connection.adapters.register_dumper(int, Int8BinaryDumper)
