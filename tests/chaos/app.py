@@ -31,7 +31,7 @@ if os.environ.get("CHAOS_UNFENCED"):
     sidework.store.claims._SUCCEED = (fenced[0].replace("AND sidework_jobs.claim = done.claim", ""), *fenced[1:])
 
 # A job that has been in two dying workers runs in a child, which shares its worker's fate.
-WORKER = os.getppid() if jobs.workers_held_back else os.getpid()
+WORKER = os.getppid() if "sidework.worker.child" in sys.modules else os.getpid()
 ledger = os.open(FOLDER / "ledger" / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
