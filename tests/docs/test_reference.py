@@ -34,7 +34,7 @@ EXPORTS = {
 OBJECTS = {
     "`Sidework`": (
         lambda jobs: jobs,
-        """after_fork ambient_connection carriers chores declarations emit given_settings listeners location register
+        """after_fork ambient_connection carriers chores command declarations emit given_settings listeners location register
         revision settings_for_child setups store tasks workers_held_back wrappers""",
     ),
     "`Task`": (lambda jobs: jobs.task(lambda: None), "host is_async limit_key names options origin profile signature"),

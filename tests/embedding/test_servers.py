@@ -170,6 +170,7 @@ def test_with_embedded_off_a_server_only_enqueues(make_app, spawn):
 
 
 @pytest.mark.only("sqlite")
+@pytest.mark.unpooled
 def test_loading_an_app_or_calling_it_opens_and_starts_nothing(make_app, tmp_path):
     app = make_app(FLASK)
     run = app.script("""
