@@ -1,7 +1,10 @@
 """What the tools for long jobs cost: progress, steps and isolation."""
 
+from collections.abc import Iterable
 from functools import partial
 from time import perf_counter
+
+from werkzeug.test import create_environ
 
 from benchmarks.contenders.roster import FLOOR
 from benchmarks.harness import measure, product
@@ -9,6 +12,7 @@ from benchmarks.harness.probe import URL, now, stamps
 from benchmarks.harness.suite import Figure, Figures, Suite
 from benchmarks.harness.trial import PATIENCE, Trial
 from sidework import Sidework, current_job
+from sidework.web import wsgi
 
 suite = Suite("Calls are timed inside a real job, in a worker process.")
 APP = f"{__name__}:jobs"
@@ -71,6 +75,25 @@ def progress(trial: Trial) -> Figures:
     return {"Each, µs": _seconds_each(trial, time_progress, trial.size(500_000, 1_000)) * 1e6}
 
 
+@suite.case(table="progress")
+def progress_request(trial: Trial) -> Figures:
+    """The progress bar's request for a job that has reported, through the WSGI application, without a network."""
+    job = time_progress.enqueue(1)
+    with jobs.running():
+        job.result(PATIENCE)
+    application, statuses = wsgi(lambda *_: [], Sidework(URL, embedded=False)), set()
+    request = create_environ(f"/sidework/progress/{job.token}")
+
+    def ask_each(turns: Iterable[int]) -> None:
+        for _ in turns:
+            b"".join(application(dict(request), lambda status, _: statuses.add(status)))
+
+    rate = measure.call_rate(ask_each, trial.size(1, 0.02))
+    if statuses != {"200 OK"}:
+        raise RuntimeError(f"the requests were answered with {statuses}")
+    return {"Each, µs": 1e6 / rate}
+
+
 @suite.case()
 def step(trial: Trial) -> Figures:
     """1,000 steps of one job, beside bare synced inserts of one row into the same database."""
@@ -93,4 +116,5 @@ suite.target("track(), µs an item", Figure("track", "Each, µs"), at_most=1)
 suite.target(
     "A step costs about one synced commit", Figure("step", "Step, ms"), Figure("step", "Synced commit, ms"), at_most=1.5
 )
+suite.target("A progress request, µs", Figure("progress-request", "Each, µs"), at_most=1000)
 suite.target("Isolated jobs a second", Figure("isolated", "Drain/s"), at_least=2_000)

@@ -281,6 +281,31 @@ def aenqueue(trial: Trial, coroutines: int) -> Figures:
     return {"Enqueue/s": asyncio.run(send_all(trial.numbers(trial.size(1_000, 20))))}
 
 
+@suite.case()
+def in_transaction(trial: Trial) -> Figures:
+    """A transaction of an SQLAlchemy Session for each job, beside one that inserts a row of the application's own."""
+    from sqlalchemy import create_engine, text
+    from sqlalchemy.orm import Session
+
+    engine = create_engine(URL.replace("postgresql:", "postgresql+psycopg:"))
+    jobs.counts()  # Creates the tables.
+
+    def rate(write: Callable[[Session], object]) -> float:
+        def commit_each(turns: Iterable[int]) -> None:
+            for _ in turns:
+                with Session(engine) as session, session.begin():
+                    write(session)
+
+        return measure.call_rate(commit_each, trial.size(1, 0.02))
+
+    with engine.begin() as connection:
+        connection.execute(text("CREATE TABLE orders (total integer)"))
+    return {
+        "With a job/s": rate(lambda session: plain.using(connection=session).enqueue(0)),
+        "With a row/s": rate(lambda session: session.execute(text("INSERT INTO orders VALUES (1)"))),
+    }
+
+
 # Size
 
 
