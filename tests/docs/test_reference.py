@@ -34,8 +34,8 @@ EXPORTS = {
 OBJECTS = {
     "`Sidework`": (
         lambda jobs: jobs,
-        """after_fork ambient_connection carriers chores command declarations emit given_settings listeners location register
-        revision settings_for_child setups store tasks workers_held_back wrappers""",
+        """after_fork ambient_connection carriers chores command declarations emit given_settings listeners location
+        register revision settings_for_child setups store tasks workers_held_back wrappers""",
     ),
     "`Task`": (lambda jobs: jobs.task(lambda: None), "host is_async limit_key names options origin profile signature"),
     "`Job`": (lambda jobs: Job(jobs, "id"), ""),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, event, text
@@ -12,6 +13,8 @@ from sqlalchemy.util import await_only
 from sidework.store.driver import Driver, Params, Row
 from sidework.store.guests import Guest, elsewhere
 from sidework.values.errors import InvalidArguments
+
+_text = lru_cache(256)(text)
 
 
 def unwrap(target: Any) -> Connection | Session:
@@ -31,7 +34,7 @@ def alchemy_guest(driver: Driver, target: Connection | Session) -> Guest | None:
         return None
 
     def execute(sql: str, params: Params) -> tuple[list[Row], int]:
-        result = connection.execute(text(sql), dict(params))
+        result = connection.execute(_text(sql), dict(params))
         return [tuple(row) for row in result] if result.returns_rows else [], result.rowcount
 
     pooled = connection.connection

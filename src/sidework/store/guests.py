@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from sidework.store import schema
@@ -23,6 +24,13 @@ Bridge = Callable[[Awaitable[Any]], Any]
 
 _TABLE = re.compile(r"\b(?=sidework_[a-z_]+\b)")
 _SERVER = "SELECT current_database(), CAST(date_part('epoch', pg_postmaster_start_time()) * 1e6 AS bigint)"
+
+
+@lru_cache(256)
+def _translated(sql: str, engine: str, table_prefix: str) -> tuple[str, set[str]]:
+    """The statement, and the names of its parameters."""
+    sql = _TABLE.sub(lambda _: table_prefix, translate(sql, engine))
+    return sql, set(PARAMETER.findall(sql))
 
 
 class Guest:
@@ -65,12 +73,11 @@ class Guest:
                 self._driver.read("SELECT 1", {})
 
     def _statement(self, sql: str, params: Params) -> tuple[list[Row], int]:
-        sql = translate(sql, self._engine)
-        if self._engine == "postgresql":  # the application's search_path may differ from ours
-            prefix = cast("PostgresDriver", self._driver).namespace + "."
-            sql = _TABLE.sub(lambda _: prefix, sql)
+        # The application's search_path may differ from ours.
+        prefix = cast("PostgresDriver", self._driver).namespace + "." if self._engine == "postgresql" else ""
+        sql, names = _translated(sql, self._engine, prefix)
         values = self._driver.with_clock(params)
-        return self._execute(sql, {name: values[name] for name in PARAMETER.findall(sql)})
+        return self._execute(sql, {name: values[name] for name in names})
 
     def read(self, sql: str, params: Params) -> list[Row]:
         return self._statement(sql, params)[0]
