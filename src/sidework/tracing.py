@@ -25,7 +25,7 @@ class Tracing:
     """Any wrapper slows every attempt, so this one withdraws if an attempt finds tracing off."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._wrappers = host, host.wrappers
+        self._wrappers = host.wrappers
         host.carriers.append(self._carry)
         self.stand_by()
 
@@ -52,7 +52,7 @@ class Tracing:
             return _span(job)
         # Among others it stays, since other threads may be going through the list. So it does in an isolated job's
         # process, where the module of a later task may yet set a provider.
-        if len(self._wrappers) == 1 and not self._host.workers_held_back:
+        if len(self._wrappers) == 1 and "sidework.worker.child" not in sys.modules:
             self._wrappers[:] = [wrapper for wrapper in self._wrappers if wrapper != self._wrap]
         return None
 

@@ -86,3 +86,13 @@ def test_without_a_provider_nothing_is_stored_or_wrapped(jobs, url):
     wait_for_state(jobs.task(lambda: None, name="plain").enqueue(), "succeeded")
     assert sql(url, "SELECT context FROM sidework_jobs") == [(None,)]
     assert (jobs.wrappers, jobs.chores) == ([], [])
+
+
+def test_unused_tracing_withdraws_under_the_worker_command(make_app):
+    app = make_app("""
+        @jobs.task
+        def count_wrappers():
+            return len(jobs.wrappers)
+    """)
+    app.worker()
+    assert app.count_wrappers.enqueue().result(30) == 0
